@@ -1,0 +1,28 @@
+"""Fine-tune Hugging Face language models on JAX, in environments that are proven to work."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxproof.convert.exporting import save
+    from jaxproof.errors import InputError, JaxproofError
+    from jaxproof.training.loop import train
+    from jaxproof.training.sources import load
+
+__version__ = "0.1.0.dev0"
+__all__ = ["InputError", "JaxproofError", "load", "save", "train"]
+
+# Imported on first use, so that the harness can run on a host that has no JAX.
+_HOMES = {
+    "InputError": "jaxproof.errors",
+    "JaxproofError": "jaxproof.errors",
+    "load": "jaxproof.training.sources",
+    "save": "jaxproof.convert.exporting",
+    "train": "jaxproof.training.loop",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxproof' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

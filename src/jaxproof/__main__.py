@@ -1,0 +1,3 @@
+from jaxproof.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The training config: its schema, and reading it from YAML."""

@@ -1,0 +1,89 @@
+"""Reads a config from YAML or a mapping, with overrides from the command line."""
+
+import copy
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxproof import hub
+from jaxproof.config.paths import expand, will_resume
+from jaxproof.config.schema import PASSTHROUGH, Config
+from jaxproof.config.yaml_files import parse_value, read_yaml
+from jaxproof.errors import InputError
+from jaxproof.validation import validate
+
+ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
+
+_TEXT_SETTINGS = ("output", "train.init_from", "data.text_key")
+
+
+def load_config(source: ConfigLike, overrides: Sequence[str] = ()) -> Config:
+    """Parse a config, or raise one error that lists all of its problems.
+
+    `overrides` are command-line words: `--section.key VALUE` or `--section.key=VALUE`.
+    """
+    if isinstance(source, Config):
+        source = source.model_dump()
+    if isinstance(source, Mapping):
+        origin, settings = "The config", copy.deepcopy(dict(source))
+    else:
+        origin, settings = os.fspath(source), read_yaml(Path(source))
+    for field, value in _parse_overrides(overrides):
+        _assign(settings, field, value)
+    # A section whose keys are all commented out is YAML's null.
+    settings = {key: value for key, value in settings.items() if value is not None}
+    return validate(Config, settings, origin, also=_path_problems(settings))
+
+
+def _parse_overrides(words: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    remaining = iter(words)
+    for word in remaining:
+        if not word.startswith("--"):
+            raise InputError(f"Unexpected argument {word}. An override is --section.key VALUE.")
+        field, equals, attached = word[2:].partition("=")
+        text = attached if equals else next(remaining, None)
+        if text is None or (not equals and text.startswith("--")):
+            raise InputError(f"{word} needs a value.")
+        value = parse_value(text)
+        is_text = field in _TEXT_SETTINGS and value is not None  # A folder may be called 2026.
+        yield field, text if is_text else value
+
+
+def _assign(settings: dict[str, Any], field: str, value: Any) -> None:
+    *sections, key = field.split(".")
+    for section in sections:
+        if settings.get(section) is None:
+            settings[section] = {}
+        settings = settings[section]
+        if not isinstance(settings, dict):
+            raise InputError(f"Can't set --{field}: {section} is a single value, not a section.")
+    settings[key] = value
+
+
+def _path_problems(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Look for the files in unvalidated settings, so that they are reported with the rest."""
+    for field in ("data.train", "data.validation"):
+        for pattern in _paths_at(settings, field):
+            try:
+                expand([pattern])
+            except InputError as error:
+                yield f"{field}: {error}"
+    for output in _paths_at(settings, "output"):
+        if Path(output).is_file():
+            yield f"output: {output} is a file, and should be a folder"
+        elif will_resume(output):
+            return
+    for field in ("model", "data.tokenizer", "train.init_from"):
+        for path in _paths_at(settings, field):
+            elsewhere = field != "train.init_from" and (path == PASSTHROUGH or hub.is_remote(path))
+            if not elsewhere and not Path(path).exists():
+                yield f"{field}: {path} does not exist"
+
+
+def _paths_at(settings: Any, field: str) -> list[str]:
+    for key in field.split("."):
+        settings = settings.get(key) if isinstance(settings, Mapping) else None
+    values = settings if isinstance(settings, list | tuple) else [settings]
+    paths = [value for value in values if value and isinstance(value, str | Path)]
+    return [os.path.expanduser(path) for path in paths]  # noqa: PTH111

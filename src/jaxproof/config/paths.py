@@ -1,0 +1,32 @@
+"""The files that a config's paths and globs stand for."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+
+from jaxproof.errors import InputError
+
+
+def expand(patterns: Iterable[str]) -> list[Path]:
+    """Every file that `patterns` name: patterns in the order given, a glob's files by name."""
+    return [path for pattern in patterns for path in _matches(pattern)]
+
+
+def will_resume(output: str) -> bool:
+    """Whether `output` has a checkpoint, so that the model that it started from is not needed."""
+    return any(Path(output).glob("checkpoints/step-*"))
+
+
+def _matches(pattern: str) -> list[Path]:
+    if "://" in pattern:
+        raise InputError(f"{pattern} is a URL, and only local files are read. Download it first.")
+    if Path(pattern).is_file():  # A name such as "notes[1].txt" is not a glob.
+        return [Path(pattern)]
+    if Path(pattern).is_dir():
+        raise InputError(f"{pattern} is a folder. Name its files, as in {Path(pattern) / '*.txt'}.")
+    names = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (Path.glob needs a root)
+    files = [Path(name) for name in names if Path(name).is_file()]
+    if not files:
+        where = "" if Path(pattern).is_absolute() else f" in {Path.cwd()}"
+        raise InputError(f"No file matches {pattern}{where}.")
+    return files

@@ -1,0 +1,136 @@
+"""Every setting of a training run. docs/configuration.md describes them for users."""
+
+import os
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from jaxproof.validation import Count, Integer, Number, Positive, Rate, Record
+
+PASSTHROUGH = "passthrough"
+
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?([smh])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, os.PathLike | str):
+        return os.path.expanduser(value)  # noqa: PTH111 (Path would drop a leading "./")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 1
+
+
+Reference = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
+Patterns = Annotated[list[Reference], Field(min_length=1), BeforeValidator(_as_list)]
+
+
+class DataConfig(Record):
+    train: Patterns
+    validation: Patterns | None = None
+    tokenizer: Reference | None = None
+    text_key: str = "text"
+    seq_len: Annotated[Integer, Field(ge=2)] | None = None
+    shuffle: bool = True
+
+
+class TrainConfig(Record):
+    steps: Count | None = None
+    epochs: Positive | None = None
+    batch_size: Count = 8
+    micro_batch_size: int | Literal["auto"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    rematerialize: bool = True
+    dropout: Rate | None = None
+    seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
+    validate_every: Count = 100
+    init_from: Reference | None = None
+    reset_optimizer: bool = False
+
+    # Rules that span fields are field validators, because pydantic skips a model validator when
+    # any field is wrong, and the user should hear of every problem at once.
+
+    @field_validator("epochs")
+    @classmethod
+    def _one_length(cls, epochs: float | None, info: ValidationInfo) -> float | None:
+        if epochs is not None and info.data.get("steps") is not None:
+            raise ValueError("can't be set together with train.steps; remove one")
+        return epochs
+
+    @field_validator("micro_batch_size", mode="before")
+    @classmethod
+    def _count_or_auto(cls, size: Any) -> Any:
+        if size != "auto" and not _is_count(size):
+            raise ValueError(f"should be auto or a whole number from 1, got {size!r}")
+        return size
+
+    @field_validator("reset_optimizer")
+    @classmethod
+    def _needs_a_start(cls, reset: bool, info: ValidationInfo) -> bool:
+        if reset and info.data.get("init_from", "invalid") is None:
+            raise ValueError("needs train.init_from, the run whose weights to keep")
+        return reset
+
+
+class OptimizerConfig(Record):
+    name: Literal["adamw"] = "adamw"
+    learning_rate: Annotated[Number, Field(ge=0)] = 3e-5
+    schedule: Literal["constant", "linear", "cosine", "wsd"] = "cosine"
+    warmup_steps: Annotated[Integer, Field(ge=0)] = 0
+    decay_fraction: Annotated[Number, Field(gt=0, le=1)] = 0.1
+    min_lr_ratio: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.0
+    betas: tuple[Rate, Rate] = (0.9, 0.999)
+    eps: Positive = 1e-8
+    max_grad_norm: Annotated[Number, Field(ge=0)] | None = 1.0
+
+
+class CheckpointConfig(Record):
+    every: int | str = "15m"
+    keep: Count = 3
+
+    @field_validator("every", mode="before")
+    @classmethod
+    def _steps_or_duration(cls, every: Any) -> Any:
+        if not _is_count(every) and not (isinstance(every, str) and _DURATION.fullmatch(every)):
+            raise ValueError(
+                f"should be a number of steps or a duration such as 90s, 15m or 2h, got {every!r}"
+            )
+        return every
+
+    def is_due(self, step: int, since_last: timedelta) -> bool:
+        if isinstance(self.every, int):
+            return step % self.every == 0
+        return since_last.total_seconds() >= float(self.every[:-1]) * _SECONDS[self.every[-1]]
+
+
+class Config(Record):
+    output: Reference
+    data: DataConfig
+    train: TrainConfig = TrainConfig()
+    model: str | dict[str, Any] | None = Field(default=None, validate_default=True)
+    model_overrides: dict[str, Any] = Field(default_factory=dict)
+    optimizer: OptimizerConfig = OptimizerConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _reference_or_sizes(cls, model: Any, info: ValidationInfo) -> Any:
+        if model is None:
+            if "train" in info.data and info.data["train"].init_from is None:
+                raise ValueError("is required, unless train.init_from is set")
+        elif isinstance(model, dict):
+            if "family" not in model or not all(isinstance(key, str) for key in model):
+                raise ValueError("as a mapping, needs `family:` and the sizes by name")
+        elif not isinstance(model, str | Path) or model == "":
+            raise ValueError(f"should be a hub id, a folder or a mapping of sizes, got {model!r}")
+        return _as_text(model)

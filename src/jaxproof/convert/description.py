@@ -1,0 +1,68 @@
+"""Everything about a model but its weights: config.json, the tokenizer and generation settings."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from jaxproof import hub
+from jaxproof.convert.families import parse_config
+from jaxproof.convert.family import Family
+from jaxproof.errors import InputError
+from jaxproof.files import read_json
+from jaxproof.models.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Description:
+    settings: Family
+    companions: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        config = folder / hub.CONFIG
+        if not config.exists():
+            raise InputError(f"{folder} is no model, run or checkpoint: it has no {hub.CONFIG}.")
+        return cls(parse_config(read_json(config), config), _read(folder, hub.COMPANION_FILES))
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.settings.architecture()
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(name in self.companions for name in hub.VOCABULARY_FILES)
+
+    def with_tokenizer(self, folder: Path) -> Self:
+        """The same model, with the tokenizer in `folder` in place of its own."""
+        kept = {k: v for k, v in self.companions.items() if k not in hub.TOKENIZER_FILES}
+        tokenizer = _read(folder, hub.TOKENIZER_FILES)
+        # A tokenizer that names no class gets it from the config.json beside it, which we drop.
+        options = (
+            read_json(folder / hub.TOKENIZER_CONFIG) if hub.TOKENIZER_CONFIG in tokenizer else {}
+        )
+        if "tokenizer_class" not in options and (folder / hub.CONFIG).exists():
+            owner = Description.read(folder).settings
+            options["tokenizer_class"] = owner.default_tokenizer
+            tokenizer[hub.TOKENIZER_CONFIG] = _encode(options)
+        return replace(self, companions=kept | tokenizer)
+
+    def tokenizer_files(self) -> dict[str, bytes]:
+        """The least that transformers needs to load the tokenizer."""
+        files = {k: v for k, v in self.companions.items() if k in hub.TOKENIZER_FILES}
+        return files | {hub.CONFIG: _encode({"model_type": self.settings.model_type})}
+
+    def files(self, dtype: str) -> dict[str, bytes]:
+        """The files that go beside weights of type `dtype`."""
+        # transformers 5 reads the first key, and 4 the second.
+        config = self.settings.to_config() | {"dtype": dtype, "torch_dtype": dtype}
+        return {hub.CONFIG: _encode(config), **self.companions}
+
+
+def _read(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+
+
+def _encode(document: Mapping[str, Any]) -> bytes:
+    return (json.dumps(document, indent=2, sort_keys=True) + "\n").encode()

@@ -1,0 +1,59 @@
+"""The families that we know, by the `model_type` of their config.json."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jaxproof.convert.families.gpt2 import Gpt2
+from jaxproof.convert.families.llama import Llama
+from jaxproof.convert.family import Family
+from jaxproof.errors import InputError
+from jaxproof.validation import suggestion, validate
+
+FAMILIES: dict[str, type[Family]] = {family.model_type: family for family in (Gpt2, Llama)}
+
+
+def parse_config(config: Mapping[str, Any], origin: object) -> Family:
+    """Read the content of a config.json."""
+    return validate(_family(config.get("model_type"), origin), config, origin)
+
+
+def parse_sizes(model: Mapping[str, Any]) -> Family:
+    """Read the `model:` mapping of a run that starts from scratch."""
+    family = _family(model["family"], "model")
+    sizes = {key: value for key, value in model.items() if key != "family"}
+    return validate(family, sizes, "model", also=_unknown_keys(sizes, family, ()))
+
+
+def override(settings: Family, overrides: Mapping[str, Any]) -> Family:
+    """Apply `model_overrides`, which may change no weight's shape."""
+    family, config, origin = type(settings), settings.to_config(), "model_overrides"
+    unknown = _unknown_keys(overrides, family, config)
+    changed = validate(family, config | dict(overrides), origin, also=unknown)
+    if changed.architecture().weight_axes() != settings.architecture().weight_axes():
+        changes = "; ".join(differences(changed, settings))
+        raise InputError(f"model_overrides would change the shapes of the weights: {changes}.")
+    return changed
+
+
+def differences(asked: Family, stored: Family) -> list[str]:
+    """The settings in which `asked` departs from those of the weights, each with both values."""
+    ours, theirs = asked.to_config(), stored.to_config()
+    keys = type(asked).model_fields if type(asked) is type(stored) else ["model_type"]
+    return [
+        f"{key} is {ours.get(key)}, but the weights have {theirs.get(key)}"
+        for key in keys
+        if ours.get(key) != theirs.get(key)
+    ]
+
+
+def _family(name: Any, origin: object) -> type[Family]:
+    if not isinstance(name, str) or name not in FAMILIES:
+        known = ", ".join(FAMILIES)
+        raise InputError(f"{origin}: the model family {name!r} is not supported. Known: {known}.")
+    return FAMILIES[name]
+
+
+def _unknown_keys(keys: Iterable[str], family: type[Family], present: Iterable[str]) -> list[str]:
+    token_ids = ("bos_token_id", "eos_token_id", "pad_token_id")
+    known = {*family.model_fields, *family.aliases, *token_ids, *present}
+    return [f"{key}: unknown key{suggestion(key, known)}" for key in keys if key not in known]

@@ -1,0 +1,53 @@
+"""A loaded model, as Python callers hold it."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import haliax as hax
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxproof.convert.description import Description
+from jaxproof.errors import InputError
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.compute import Compute
+from jaxproof.models.decoder import Decoder
+from jaxproof.models.layers import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    description: Description
+    weights: Weights = field(repr=False)
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.description.architecture
+
+    def logits(self, token_ids: ArrayLike) -> jax.Array:
+        """From integers [batch, position] to float32 logits [batch, position, vocab]."""
+        tokens, architecture = np.asarray(token_ids), self.architecture
+        if tokens.ndim != 2 or tokens.size == 0 or not np.issubdtype(tokens.dtype, np.integer):
+            raise InputError(
+                "token_ids should be integers of shape [batch, position], "
+                f"got {tokens.dtype} of shape {list(tokens.shape)}."
+            )
+        # JAX would give NaN or another token's row for an index that is out of range.
+        outside = tokens[(tokens < 0) | (tokens >= architecture.vocab_size)]
+        if outside.size:
+            raise InputError(
+                f"Token id {outside[0]} is outside the vocabulary of {architecture.vocab_size}."
+            )
+        if architecture.rotary is None and tokens.shape[1] > architecture.max_positions:
+            raise InputError(
+                f"token_ids has {tokens.shape[1]} positions, "
+                f"and the model has {architecture.max_positions}."
+            )
+        return _logits(architecture, self.weights, tokens.astype(np.int32))
+
+
+@partial(jax.jit, static_argnums=0)
+def _logits(architecture: Architecture, weights: Weights, tokens: jax.Array) -> jax.Array:
+    decoder = Decoder(architecture, weights)
+    return decoder.logits(hax.named(tokens, ("batch", "position")), Compute()).array

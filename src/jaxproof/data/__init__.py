@@ -1,0 +1,1 @@
+"""From files to batches: readers, the token cache, packing and batch order."""

@@ -1,0 +1,33 @@
+"""The errors that reach a user as a short message rather than as a traceback."""
+
+from collections.abc import Sequence
+
+
+class JaxproofError(Exception):
+    """A check or a run failed."""
+
+    exit_code = 1
+
+
+class InputError(JaxproofError):
+    """The user's input is wrong. The message names the file, line or field, and the remedy."""
+
+    exit_code = 2
+
+
+class UnavailableError(JaxproofError):
+    """This machine lacks something that the work needs. That is no evidence against a cell."""
+
+
+def listing(title: str, items: Sequence[str], *, limit: int | None = None) -> str:
+    """`title`, then one bullet for each of the first `limit` items."""
+    shown = items[:limit]
+    lines = [title, *(f"  - {item}" for item in shown)]
+    if len(shown) < len(items):
+        lines.append(f"  ... and {len(items) - len(shown)} more")
+    return "\n".join(lines)
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

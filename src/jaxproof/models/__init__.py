@@ -1,0 +1,1 @@
+"""One decoder for every family. Nothing here reads or writes a file."""

@@ -1,0 +1,28 @@
+"""Random weights for a model that starts from scratch."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxproof.models.architecture import Architecture, is_matrix
+
+HostWeights = Iterator[tuple[str, NDArray[Any]]]
+"""A model's weights in host memory, one at a time."""
+
+_INTO_RESIDUAL = ("attention.output.weight", "mlp.down.weight")
+
+
+def random_weights(architecture: Architecture, *, deviation: float, seed: int) -> HostWeights:
+    """Normal matrices, zero biases and unit norms. Residual branches shrink with depth."""
+    # NumPy keeps this generator's stream frozen. `jax.random.normal` differs between versions.
+    random = np.random.RandomState(seed)
+    for name, axes in architecture.weight_axes().items():
+        shape = tuple(axes.values())
+        if is_matrix(name):
+            depth = 2 * architecture.layers if name.endswith(_INTO_RESIDUAL) else 1
+            yield name, random.normal(0, deviation / math.sqrt(depth), shape).astype(np.float32)
+        else:
+            yield name, np.full(shape, 0 if name.endswith(".bias") else 1, np.float32)

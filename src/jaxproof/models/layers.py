@@ -1,0 +1,79 @@
+"""The small parts of a block: projections, norms and the feed-forward network."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import equinox as eqx
+import haliax as hax
+import jax
+from haliax import NamedArray
+
+from jaxproof.compat import axis_names
+from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.compute import Compute
+
+Weights = Mapping[str, NamedArray]
+"""Arrays under the names and axes of `Architecture.weight_axes`."""
+
+_ACTIVATIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu_new": partial(jax.nn.gelu, approximate=True),
+    "gelu_fast": partial(jax.nn.gelu, approximate=True),
+    "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "swish": jax.nn.silu,
+}
+
+
+class Linear(eqx.Module):
+    weight: NamedArray
+    bias: NamedArray | None
+
+    def __init__(self, weights: Weights, name: str):
+        self.weight = weights[f"{name}.weight"]
+        self.bias = weights.get(f"{name}.bias")
+
+    def __call__(self, x: NamedArray, compute: Compute) -> NamedArray:
+        outputs, _ = axis_names(self.weight)
+        y = compute.contract(x, self.weight, ("batch", "position", outputs))
+        return y if self.bias is None else y + self.bias
+
+
+class Norm(eqx.Module):
+    weight: NamedArray
+    bias: NamedArray | None
+    centred: bool = eqx.field(static=True)
+    eps: float = eqx.field(static=True)
+
+    def __init__(self, architecture: Architecture, weights: Weights, name: str):
+        self.weight = weights[f"{name}.weight"]
+        self.bias = weights.get(f"{name}.bias")
+        self.centred = architecture.norm == "layer"
+        self.eps = architecture.norm_eps
+
+    def __call__(self, x: NamedArray) -> NamedArray:
+        if self.centred:
+            x = x - x.mean("embed")
+        y = x * hax.rsqrt(hax.square(x).mean("embed") + self.eps) * self.weight
+        return y if self.bias is None else y + self.bias
+
+
+class Mlp(eqx.Module):
+    gate: Linear | None
+    up: Linear
+    down: Linear
+    activation: Activation = eqx.field(static=True)
+
+    def __init__(self, architecture: Architecture, weights: Weights, name: str):
+        self.gate = Linear(weights, f"{name}.gate") if architecture.gated_mlp else None
+        self.up = Linear(weights, f"{name}.up")
+        self.down = Linear(weights, f"{name}.down")
+        self.activation = architecture.activation
+
+    def __call__(self, x: NamedArray, compute: Compute) -> NamedArray:
+        activate = partial(jax.tree.map, _ACTIVATIONS[self.activation])
+        up = self.up(x, compute)
+        hidden = activate(up) if self.gate is None else activate(self.gate(x, compute)) * up
+        return self.down(hidden, compute)
