@@ -1,0 +1,1 @@
+"""Training and evaluation. Start reading at loop.py."""

@@ -1,0 +1,29 @@
+"""The values that settings take when the user leaves them to us."""
+
+import math
+
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.compute import Precision
+from jaxproof.training.sharding import Sharding
+
+_LONGEST_DEFAULT_WINDOW = 1024
+_TOKENS_PER_PASS = 2048  # On each device.
+
+
+def seq_len(architecture: Architecture) -> int:
+    return min(architecture.max_positions, _LONGEST_DEFAULT_WINDOW)
+
+
+def precision(sharding: Sharding) -> Precision:
+    """bfloat16 on a TPU, and on an NVIDIA GPU that has units for it."""
+    device = sharding.device
+    capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    has_units = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
+    return "bfloat16" if has_units else "float32"
+
+
+def micro_batch_size(sequences: int, seq_len: int, sharding: Sharding, limit: int | None) -> int:
+    """Sequences on each device in one pass: the fewest passes within `limit`, made even."""
+    per_device = math.ceil(sequences / sharding.size)
+    passes = math.ceil(per_device / (limit or max(1, _TOKENS_PER_PASS // seq_len)))
+    return math.ceil(per_device / passes)

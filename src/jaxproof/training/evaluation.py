@@ -1,0 +1,84 @@
+"""The mean next-token loss of a model over some data, in float32 and without dropout."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import numpy as np
+from haliax import NamedArray
+
+from jaxproof.config.schema import PASSTHROUGH
+from jaxproof.data.packing import Windows
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.compute import Compute
+from jaxproof.models.decoder import Decoder
+from jaxproof.models.layers import Weights
+from jaxproof.models.loss import sequence_losses
+from jaxproof.training import automatic
+from jaxproof.training.corpus import Reader, adopt_tokenizer
+from jaxproof.training.sharding import Sharding
+from jaxproof.training.sources import open_source
+from jaxproof.validation import refuse_problems
+
+_LARGEST_EXPONENT = 700  # Beyond about this, exp overflows a float.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    loss: float
+    perplexity: float
+    tokens: int  # Those predicted, which is all but the first of each window.
+
+
+def evaluate_files(
+    model: str,
+    patterns: Sequence[str],
+    *,
+    seq_len: int | None = None,
+    tokenizer: str | None = None,
+    text_key: str = "text",
+) -> Evaluation:
+    source = open_source(model)
+    architecture = source.description.architecture
+    reader = Reader(
+        description=adopt_tokenizer(source.description, tokenizer),
+        passthrough=tokenizer == PASSTHROUGH,
+        seq_len=seq_len or automatic.seq_len(architecture),
+        text_key=text_key,
+    )
+    refuse_problems("The command", reader.problems("--seq-len", "--tokenizer"))
+    windows, sharding = reader.windows(patterns), Sharding.over()
+    return evaluate(architecture, source.load(sharding).weights, windows, sharding)
+
+
+def evaluate(
+    architecture: Architecture,
+    weights: Weights,
+    windows: Windows,
+    sharding: Sharding,
+    micro_batch_size: int | None = None,
+) -> Evaluation:
+    each = automatic.micro_batch_size(len(windows), windows.seq_len, sharding, micro_batch_size)
+    rows = each * sharding.size
+    total, count = 0.0, 0
+    for start in range(0, len(windows), rows):
+        batch = windows.take(range(start, min(start + rows, len(windows)))).padded(rows)
+        placed = [sharding.place_batch(array, ("batch", "position")) for array in batch]
+        total += float(np.sum(np.asarray(_losses(architecture, sharding, weights, *placed), float)))
+        count += int(batch.supervised.sum())
+    loss = total / count
+    return Evaluation(loss, math.exp(min(loss, _LARGEST_EXPONENT)), count)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _losses(
+    architecture: Architecture,
+    sharding: Sharding,
+    weights: Weights,
+    tokens: NamedArray,
+    supervised: NamedArray,
+) -> jax.Array:
+    compute = Compute(shard=sharding.constrain)
+    return sequence_losses(Decoder(architecture, weights), tokens, supervised, compute).array

@@ -1,0 +1,132 @@
+"""Resolves a config into a job. Every check that needs no weights happens here."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxproof.checkpoint.store import Checkpoint
+from jaxproof.config.schema import PASSTHROUGH, Config
+from jaxproof.convert import families
+from jaxproof.convert.description import Description
+from jaxproof.data.order import batch_at
+from jaxproof.data.packing import Batch, Windows
+from jaxproof.errors import InputError, listing
+from jaxproof.models.architecture import Dropout
+from jaxproof.training import automatic, sources
+from jaxproof.training.corpus import Reader, adopt_tokenizer
+from jaxproof.training.optimizer import Optimizer
+from jaxproof.training.sharding import Sharding
+from jaxproof.training.step import Step
+from jaxproof.validation import refuse_problems
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    config: Config  # With nothing left to `auto`.
+    source: sources.Source
+    description: Description  # The source's, after the config's overrides and tokenizer.
+    continues: Checkpoint | None  # The whole state to carry on from, if any.
+    data: Windows
+    validation: Windows | None
+    step: Step
+    steps: int
+
+    def batch(self, step: int) -> Batch:
+        train, shuffle = self.config.train, self.config.data.shuffle
+        return batch_at(
+            self.data, step, batch_size=train.batch_size, seed=train.seed, shuffle=shuffle
+        )
+
+
+def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = None) -> Job:
+    data, train = config.data, config.train
+    if resumed is not None:
+        source = sources.from_checkpoint(resumed)
+        description = source.description
+    else:
+        source = _origin(config)
+        description = adopt_tokenizer(_overridden(source.description, config), data.tokenizer)
+    whole_state = resumed or (train.init_from and not train.reset_optimizer)
+
+    reader = Reader(
+        description=description,
+        passthrough=data.tokenizer == PASSTHROUGH,
+        seq_len=data.seq_len or automatic.seq_len(description.architecture),
+        text_key=data.text_key,
+    )
+    refuse_problems("The config", reader.problems("data.seq_len", "data.tokenizer"))
+    windows = reader.windows(data.train)
+    steps = train.steps or math.ceil((train.epochs or 1) * len(windows) / train.batch_size)
+    step = _step(config, description, reader.seq_len, sharding)
+    resolved = {
+        "steps": steps,
+        "epochs": None,
+        "precision": step.precision,
+        "micro_batch_size": step.micro_batch_size,
+    }
+    return Job(
+        config=config.model_copy(
+            update={
+                "data": data.model_copy(update={"seq_len": reader.seq_len}),
+                "train": train.model_copy(update=resolved),
+            }
+        ),
+        source=source,
+        description=description,
+        continues=source.checkpoint if whole_state else None,
+        data=windows,
+        validation=reader.windows(data.validation) if data.validation else None,
+        step=step,
+        steps=steps,
+    )
+
+
+def _origin(config: Config) -> sources.Source:
+    """Where the weights of a new run come from."""
+    model, init_from = config.model, config.train.init_from
+    if init_from is None:
+        return _model_source(config)
+    checkpoint = sources.find_checkpoint(Path(init_from))
+    if checkpoint is None:
+        raise InputError(
+            f"train.init_from: {init_from} is not a run or a checkpoint. "
+            "To start from a Hugging Face model, name it as `model`."
+        )
+    source = sources.from_checkpoint(checkpoint)
+    if model is not None:
+        asked = _overridden(_model_source(config).description, config).settings
+        stored = _overridden(source.description, config).settings
+        if asked.architecture() != stored.architecture():
+            title = (
+                f"`model` conflicts with {init_from}. Delete it, since the checkpoint has its own:"
+            )
+            raise InputError(listing(title, families.differences(asked, stored)))
+    return source
+
+
+def _model_source(config: Config) -> sources.Source:
+    if isinstance(config.model, dict):
+        return sources.from_scratch(config.model, config.train.seed)
+    return sources.open_source(str(config.model))
+
+
+def _overridden(description: Description, config: Config) -> Description:
+    return replace(
+        description, settings=families.override(description.settings, config.model_overrides)
+    )
+
+
+def _step(config: Config, description: Description, seq_len: int, sharding: Sharding) -> Step:
+    train, architecture = config.train, description.architecture
+    if (rate := train.dropout) is not None:
+        dropout = Dropout(embedding=rate, attention=rate, residual=rate)
+        architecture = replace(architecture, dropout=dropout)
+    limit = None if train.micro_batch_size == "auto" else train.micro_batch_size
+    return Step(
+        architecture=architecture,
+        optimizer=Optimizer.from_config(config.optimizer),
+        sharding=sharding,
+        precision=automatic.precision(sharding) if train.precision == "auto" else train.precision,
+        rematerialize=train.rematerialize,
+        micro_batch_size=automatic.micro_batch_size(train.batch_size, seq_len, sharding, limit),
+    )

@@ -1,0 +1,107 @@
+"""The train state, which holds arrays and nothing else, and the names that it is stored under."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import equinox as eqx
+import haliax as hax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from haliax import NamedArray
+from jax.tree_util import DictKey, GetAttrKey
+
+from jaxproof.models import noise
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.layers import Weights
+from jaxproof.training.optimizer import Optimizer
+from jaxproof.training.sharding import Sharding, axes_of
+
+WEIGHTS_PREFIX = "weights/"
+
+
+class TrainState(eqx.Module):
+    step: jax.Array  # Updates made so far.
+    weights: dict[str, NamedArray]
+    optimizer: optax.OptState
+    key: jax.Array  # Seeds dropout. It never changes: each step derives its own seed from it.
+
+
+def fresh_state(
+    architecture: Architecture,
+    weights: Weights,
+    optimizer: Optimizer,
+    sharding: Sharding,
+    seed: int,
+) -> TrainState:
+    """Step 0, on float32 `weights` that are placed already. They are consumed."""
+    return _starter(architecture, optimizer, sharding)(weights, np.uint32(seed))
+
+
+@cache
+def state_template(
+    architecture: Architecture, optimizer: Optimizer, sharding: Sharding
+) -> TrainState:
+    """A state whose leaves are only shapes, types and shardings."""
+
+    def blank() -> TrainState:
+        weights = {name: hax.zeros(axes) for name, axes in architecture.weight_axes().items()}
+        return _start(optimizer, weights, jnp.uint32(0))
+
+    def placed(leaf: Any) -> Any:
+        where = sharding.stored(axes_of(leaf))
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where), leaf)
+
+    return jax.tree.map(placed, jax.eval_shape(blank), is_leaf=lambda x: isinstance(x, NamedArray))
+
+
+def shardings_of(template: TrainState) -> TrainState:
+    return jax.tree.map(lambda leaf: leaf.sharding, template)
+
+
+def to_arrays(state: TrainState) -> dict[str, Any]:
+    """The state's leaves in order, under the names of the checkpoint format."""
+    named = {
+        "step": state.step,
+        "weights": state.weights,
+        "optimizer": state.optimizer,
+        "key": state.key,
+    }
+    return {
+        "/".join([part, *_labels(path)]): leaf
+        for part, tree in named.items()
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_arrays(template: TrainState, arrays: Mapping[str, jax.Array]) -> TrainState:
+    leaves = [arrays[name] for name in to_arrays(template)]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def _labels(path: tuple[Any, ...]) -> list[str]:
+    """A path without its positions, so that rearranging the optax chain renames nothing."""
+    named = [key for key in path if isinstance(key, DictKey | GetAttrKey)]
+    return [str(key.key) if isinstance(key, DictKey) else key.name for key in named]
+
+
+@cache
+def _starter(
+    architecture: Architecture, optimizer: Optimizer, sharding: Sharding
+) -> Callable[[Weights, np.uint32], TrainState]:
+    return jax.jit(
+        lambda weights, seed: _start(optimizer, weights, seed),
+        out_shardings=shardings_of(state_template(architecture, optimizer, sharding)),
+        donate_argnums=0,
+    )
+
+
+def _start(optimizer: Optimizer, weights: Weights, seed: jax.Array) -> TrainState:
+    return TrainState(
+        step=jnp.zeros((), jnp.int32),
+        weights=dict(weights),
+        optimizer=optimizer.direction().init(weights),
+        key=noise.derive(seed, 0),
+    )

@@ -1,0 +1,109 @@
+"""One update: gradients accumulated over micro-batches, then the optimizer."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import haliax as hax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from haliax import NamedArray
+
+from jaxproof.data.packing import Batch
+from jaxproof.models import noise
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.compute import Compute, Precision
+from jaxproof.models.decoder import Decoder
+from jaxproof.models.layers import Weights
+from jaxproof.models.loss import sequence_losses
+from jaxproof.training.optimizer import Optimizer
+from jaxproof.training.sharding import Sharding
+from jaxproof.training.state import TrainState, shardings_of, state_template
+
+
+class Measurements(NamedTuple):
+    loss: jax.Array
+    grad_norm: jax.Array  # Before clipping.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """Everything that the compiled step depends on. Equal steps share one compilation."""
+
+    architecture: Architecture
+    optimizer: Optimizer
+    sharding: Sharding
+    precision: Precision
+    rematerialize: bool
+    micro_batch_size: int  # On each device.
+
+    def __call__(
+        self, state: TrainState, batch: Batch, learning_rate: float
+    ) -> tuple[TrainState, Measurements]:
+        """Consume `state`, and return the next one."""
+        return _compiled(self)(state, *self.split(batch), np.float32(learning_rate))
+
+    @property
+    def template(self) -> TrainState:
+        return state_template(self.architecture, self.optimizer, self.sharding)
+
+    def split(self, batch: Batch) -> tuple[NamedArray, ...]:
+        """Place `batch` as [pass, batch, position]. Padding lets any size fit any mesh."""
+        rows = self.micro_batch_size * self.sharding.size
+        passes = math.ceil(len(batch.tokens) / rows)
+        return tuple(
+            self.sharding.place_batch(
+                array.reshape(passes, rows, -1), ("pass", "batch", "position")
+            )
+            for array in batch.padded(passes * rows)
+        )
+
+    def gradients(
+        self, weights: Weights, tokens: NamedArray, supervised: NamedArray, seed: jax.Array
+    ) -> tuple[jax.Array, Weights]:
+        """The mean loss over all the supervised tokens of a `split` batch, and its gradient."""
+        # Each pass divides by the whole step's count. A mean of the passes' own means would give
+        # more weight to the tokens of an emptier pass.
+        total = jnp.sum(supervised.array)
+        passes, rows, _ = tokens.axes
+
+        def share(
+            weights: Weights, index: NamedArray, ids: NamedArray, mask: NamedArray
+        ) -> jax.Array:
+            numbers = index.array * rows.size + jnp.arange(rows.size)
+            compute = Compute(
+                precision=self.precision,
+                rematerialize=self.rematerialize,
+                shard=self.sharding.constrain,
+                seeds=noise.derive(seed, numbers),
+            )
+            decoder = Decoder(self.architecture, weights)
+            return jnp.sum(sequence_losses(decoder, ids, mask, compute).array) / total
+
+        def accumulate(sums: tuple[jax.Array, Weights], *inputs: NamedArray) -> object:
+            return jax.tree.map(jnp.add, sums, jax.value_and_grad(share)(weights, *inputs))
+
+        zeros = (jnp.zeros((), jnp.float32), jax.tree.map(jnp.zeros_like, weights))
+        return hax.fold(accumulate, passes)(zeros, hax.arange(passes), tokens, supervised)
+
+    def update(
+        self, state: TrainState, tokens: NamedArray, supervised: NamedArray, rate: jax.Array
+    ) -> tuple[TrainState, Measurements]:
+        seed = noise.derive(state.key, state.step)
+        loss, gradients = self.gradients(state.weights, tokens, supervised, seed)
+        direction, moments = self.optimizer.direction().update(
+            gradients, state.optimizer, state.weights
+        )
+        weights = jax.tree.map(lambda weight, move: weight - rate * move, state.weights, direction)
+        following = TrainState(state.step + 1, weights, moments, state.key)
+        return following, Measurements(loss, optax.tree.norm(gradients))
+
+
+@cache
+def _compiled(step: Step) -> Callable[..., tuple[TrainState, Measurements]]:
+    shardings = (shardings_of(step.template), step.sharding.stored({}))
+    return jax.jit(step.update, out_shardings=shardings, donate_argnums=0)
