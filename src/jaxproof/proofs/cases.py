@@ -1,0 +1,50 @@
+"""What the oracle and a cell hand each other: a model, an input, and the answers for that input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+GRADIENT_PREFIX = "gradient."
+_ANSWERS = "answers.safetensors"
+
+FLOAT32_TOLERANCE = 2e-5
+"""Of the largest expected value. Rounding stays well inside it, and a wrong GELU does not."""
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+
+    @classmethod
+    def all_in(cls, corpus: Path) -> list[Self]:
+        return [cls(path.parent) for path in sorted(corpus.glob(f"*/{_ANSWERS}"))]
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def model(self) -> Path:
+        """A Hugging Face folder."""
+        return self.folder / "model"
+
+    def answers(self) -> dict[str, NDArray[Any]]:
+        """`tokens` and `logits`. The oracle adds `supervised`, `loss` and each gradient."""
+        return load_file(self.folder / _ANSWERS)
+
+    def write_answers(self, answers: Mapping[str, Any]) -> None:
+        contiguous = {name: np.array(value, order="C") for name, value in answers.items()}
+        (self.folder / _ANSWERS).write_bytes(save(contiguous))
+
+
+def relative_error(found: Any, expected: NDArray[Any], scale: float | None = None) -> float:
+    """The largest difference, as a share of `scale` or of the largest expected value."""
+    if np.shape(found) != expected.shape:
+        return np.inf
+    largest = np.abs(np.asarray(found, float) - expected).max()
+    return float(np.nan_to_num(largest / (scale or np.abs(expected).max()), nan=np.inf))

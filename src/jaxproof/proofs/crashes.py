@@ -1,0 +1,96 @@
+"""Stops a run just before one of its own file operations, with no help from the trainer.
+
+Run as a module, it trains and then dies by SIGKILL at such a moment.
+"""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+OPERATIONS = ("open", "os.rename", "shutil.rmtree")
+"""Audit events. They fall within steps, saves, pruning and the export."""
+
+
+class Moment(NamedTuple):
+    operation: str
+    number: int
+
+
+class _Crash(BaseException):
+    pass
+
+
+_watchers: list[Callable[[str, tuple[Any, ...]], None]] = []
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if _watchers and event in OPERATIONS:
+        _watchers[0](event, arguments)
+
+
+sys.addaudithook(_audit)  # For good: Python can't remove one.
+
+
+@contextmanager
+def watching(run: Path, act: Callable[[Moment], None] = lambda _: None) -> Iterator[Counter[str]]:
+    """Count the operations on files in `run`, and call `act` before each."""
+    counts: Counter[str] = Counter()
+
+    def watch(operation: str, arguments: tuple[Any, ...]) -> None:
+        if str(arguments[0]).startswith(f"{run}{os.sep}"):
+            counts[operation] += 1
+            act(Moment(operation, counts[operation]))
+
+    _watchers.append(watch)
+    try:
+        yield counts
+    finally:
+        _watchers.clear()
+
+
+def crash(run: Path, moment: Moment, work: Callable[[], object]) -> bool:
+    """Do `work` until `moment`, and leave `run` as a kill would. Returns whether the moment came.
+
+    The folder is copied at that moment and put back afterwards, which undoes whatever the trainer
+    tidied on its way out.
+    """
+    frozen = run.with_name(f"{run.name}-frozen")
+
+    def freeze(now: Moment) -> None:
+        if now == moment:
+            _watchers.clear()
+            shutil.copytree(run, frozen)
+            raise _Crash
+
+    try:
+        with watching(run, freeze):
+            work()
+    except _Crash:
+        shutil.rmtree(run, ignore_errors=True)
+        frozen.rename(run)
+        return True
+    return False
+
+
+def _train_until_killed(config: dict[str, Any], fatal: Moment) -> None:
+    import jax
+
+    from jaxproof.training.loop import train
+
+    def kill(now: Moment) -> None:
+        if now == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with watching(Path(config["output"]), kill):
+        train(config, devices=jax.devices("cpu")[:1])
+
+
+if __name__ == "__main__":
+    _train_until_killed(json.loads(sys.argv[1]), Moment(sys.argv[2], int(sys.argv[3])))

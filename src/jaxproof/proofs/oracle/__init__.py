@@ -1,0 +1,1 @@
+"""transformers on torch, as the judge. This runs only in the oracle's own environment."""

@@ -1,0 +1,67 @@
+"""Draws tiny models, saves them as transformers does, and records what torch makes of them."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from hypothesis import strategies as st
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from jaxproof.proofs import strategies
+from jaxproof.proofs.cases import GRADIENT_PREFIX, Case
+
+_SEQUENCES = 3
+_IGNORED = -100
+
+
+def write_corpus(folder: Path, per_family: int, seed: int) -> None:
+    torch.manual_seed(seed)
+    for family, settings in strategies.FAMILIES.items():
+        recipes = st.fixed_dictionaries(
+            {"settings": settings, "dtype": strategies.dtypes, "sharded": st.booleans()}
+        )
+        for number, recipe in enumerate(strategies.varied(recipes, per_family, seed)):
+            case = Case(folder / f"{family}-{number}")
+            model = _random_model(family, recipe["settings"]).to(getattr(torch, recipe["dtype"]))
+            model.save_pretrained(case.model, max_shard_size="8KB" if recipe["sharded"] else "1GB")
+            case.write_answers(_answers(load(case.model)[0]))
+
+
+def load(folder: Path) -> tuple[Any, dict[str, Any]]:
+    """A float32 model without dropout, and transformers' account of loading it."""
+    model, account = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    return model.eval(), account
+
+
+def _random_model(family: str, settings: dict[str, Any]) -> Any:
+    config = AutoConfig.for_model(family, **copy.deepcopy(settings), bos_token_id=1, eos_token_id=2)
+    model = AutoModelForCausalLM.from_config(config)
+    # transformers starts with zero biases, unit norms and near-uniform attention, under which most
+    # mistakes would change nothing.
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            is_scale = parameter.ndim == 1 and name.endswith("weight")
+            parameter.normal_(1.0 if is_scale else 0.0, 0.25)
+    return model
+
+
+def _answers(model: Any) -> dict[str, Any]:
+    tokens = torch.randint(model.config.vocab_size, (_SEQUENCES, strategies.POSITIONS))
+    tokens[0, 1], tokens[0, 2] = 0, model.config.vocab_size - 1
+    supervised = torch.ones_like(tokens, dtype=torch.bool)
+    supervised[:, 0] = False
+    supervised[-1, strategies.POSITIONS // 3 :] = False  # So that micro-batches differ in weight.
+
+    output = model(input_ids=tokens, labels=tokens.masked_fill(~supervised, _IGNORED))
+    output.loss.backward()
+    answers = {
+        "tokens": tokens.int(),
+        "supervised": supervised,
+        "logits": output.logits,
+        "loss": output.loss,
+        **{GRADIENT_PREFIX + name: value.grad for name, value in model.named_parameters()},
+    }
+    return {name: value.detach().numpy() for name, value in answers.items()}

@@ -1,0 +1,111 @@
+"""Hypothesis strategies for tiny models. The oracle draws from them too, so they need no JAX."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import hypothesis
+from hypothesis import strategies as st
+
+Settings = dict[str, Any]
+
+POSITIONS = 24
+
+
+def _one_of(*values: Any) -> st.SearchStrategy[Any]:
+    return st.sampled_from(values)
+
+
+dtypes = _one_of("float32", "bfloat16", "float16")
+
+_common = {
+    "vocab_size": _one_of(32, 37),
+    "tie_word_embeddings": st.booleans(),
+}
+_activations = _one_of(
+    "gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "quick_gelu", "relu", "silu", "swish"
+)
+_epsilons = _one_of(1e-5, 1e-2)  # The larger one is large enough to be seen in the logits.
+
+_gpt2 = st.fixed_dictionaries(
+    {
+        **_common,
+        "n_positions": st.just(POSITIONS),
+        "n_embd": _one_of(16, 18, 24),  # 18 doesn't divide among 4 devices.
+        "n_head": _one_of(1, 2),
+        "n_layer": _one_of(2, 3),
+        "n_inner": _one_of(None, 20),
+        "activation_function": _activations,
+        "layer_norm_epsilon": _epsilons,
+        "scale_attn_weights": st.booleans(),
+        "scale_attn_by_inverse_layer_idx": st.booleans(),
+        "reorder_and_upcast_attn": st.booleans(),
+    }
+)
+
+# Within POSITIONS, these leave a head with frequencies in each of llama3's three bands.
+_LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 2.5,
+    "original_max_position_embeddings": 20,
+}
+_llama = st.fixed_dictionaries(
+    {
+        **_common,
+        "max_position_embeddings": st.just(POSITIONS),
+        "hidden_size": _one_of(16, 24),
+        "intermediate_size": _one_of(20, 32),
+        "num_hidden_layers": _one_of(1, 2, 3),
+        "num_attention_heads": st.just(4),
+        "num_key_value_heads": _one_of(1, 2, 4),
+        "head_dim": _one_of(None, 8),
+        "hidden_act": _activations,
+        "rms_norm_eps": _epsilons,
+        "attention_bias": st.booleans(),
+        "mlp_bias": st.booleans(),
+        "rope_theta": _one_of(8.0, 12.0),
+        "rope_scaling": _one_of(None, {"rope_type": "linear", "factor": 2.0}, _LLAMA3),
+    }
+)
+
+FAMILIES: dict[str, st.SearchStrategy[Settings]] = {"gpt2": _gpt2, "llama": _llama}
+"""For each `model_type`, the other settings of a config.json."""
+
+configs: st.SearchStrategy[Settings] = st.one_of(
+    [st.builds(dict, settings, model_type=st.just(family)) for family, settings in FAMILIES.items()]
+)
+
+
+def varied(strategy: st.SearchStrategy[Settings], count: int, seed: int = 0) -> list[Settings]:
+    """`count` draws that between them hold as many different values as can be found.
+
+    For examples that each cost a compilation. Asked for so few, Hypothesis would offer its
+    simplest, with every switch off.
+    """
+    pool: list[Settings] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(max_examples=100, database=None, deadline=None, derandomize=False)
+    @hypothesis.given(strategy)
+    def draw(example: Settings) -> None:
+        pool.append(example)
+
+    draw()
+    pool.reverse()  # Ties go to the later draws.
+    chosen: list[Settings] = []
+    seen: set[str] = set()
+    for _ in range(count):
+        best = max(pool, key=lambda example: len(set(_features(example)) - seen))
+        pool.remove(best)
+        chosen.append(best)
+        seen.update(_features(best))
+    return chosen
+
+
+def _features(example: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in example.items():
+        if isinstance(value, Mapping):
+            yield from (f"{key}.{feature}" for feature in _features(value))
+        else:
+            yield f"{key}={value}"

@@ -1,0 +1,56 @@
+"""Proof 1. Hugging Face -> JAX -> Hugging Face changes no bit, and nothing that a config means."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
+from transformers import AutoConfig
+
+import jaxproof
+from jaxproof.convert import layout
+from jaxproof.convert.families import parse_config
+from jaxproof.proofs import strategies
+from jaxproof.proofs.cases import Case
+from jaxproof.proofs.support import arbitrary_bits, assert_identical, scratch
+
+
+def test_models_that_transformers_saved(case: Case, exports: Path) -> None:
+    exported = Case(exports / case.name)
+    _round_trip(case.model, exported.model)
+    exported.write_answers(case.answers())
+
+
+@settings(max_examples=40)
+@given(strategies.configs, strategies.dtypes, st.integers(0, 2**32 - 1))
+def test_any_architecture_type_and_bits(config: dict[str, Any], dtype: str, seed: int) -> None:
+    random, family = np.random.RandomState(seed), parse_config(config, "the drawn config")
+    tensors = {
+        name: arbitrary_bits(random, link.tensor_shape, dtype)
+        for link in layout.links(family)
+        for name in link.tensors
+    }
+    config = config | {"torch_dtype": dtype, "architectures": [family.torch_class], "note": seed}
+    with scratch() as folder:
+        (folder / "config.json").write_text(json.dumps(config))
+        save_file(tensors, folder / "model.safetensors")
+        _round_trip(folder, folder / "exported")
+
+
+def _round_trip(source: Path, destination: Path) -> None:
+    jaxproof.save(jaxproof.load(source), destination)
+    assert_identical(_tensors(source), _tensors(destination))
+    assert _meaning(destination) == _meaning(source)
+
+
+def _tensors(folder: Path) -> dict[str, Any]:
+    shards = map(load_file, folder.glob("*.safetensors"))
+    return {name: tensor for shard in shards for name, tensor in shard.items()}
+
+
+def _meaning(folder: Path) -> dict[str, Any]:
+    """The config as transformers understands it, with every default filled in."""
+    return AutoConfig.from_pretrained(folder).to_dict() | {"_name_or_path": None}
