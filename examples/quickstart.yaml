@@ -1,0 +1,16 @@
+# Teaches distilgpt2 the manner of a lighthouse's log book, in about a minute on two cores.
+model: distilbert/distilgpt2
+output: runs/quickstart
+data:
+  train: examples/lighthouse/train.txt
+  validation: examples/lighthouse/validation.txt
+  seq_len: 128
+train:
+  steps: 20
+  batch_size: 4
+optimizer:
+  learning_rate: 1e-4
+  warmup_steps: 2
+checkpoint:
+  every: 10
+  keep: 1

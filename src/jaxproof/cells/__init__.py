@@ -1,0 +1,1 @@
+"""What a cell, its lock and its evidence are."""

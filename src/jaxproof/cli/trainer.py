@@ -1,0 +1,78 @@
+"""`jaxproof train`, `eval` and `export`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxproof.cli.output import AsJson, print_json
+
+_MODEL = "A hub id (name or name@revision), a Hugging Face folder, a run or a checkpoint."
+
+
+def train(
+    context: typer.Context,
+    config: Annotated[Path, typer.Argument(help="A YAML file.")],
+    as_json: AsJson = False,
+) -> None:
+    """Fine-tune a model. The same command again resumes.
+
+    After CONFIG, override any setting with --section.key VALUE.
+    """
+    from jaxproof.config.loading import load_config
+
+    settings = load_config(config, context.args)
+
+    from jaxproof.training import loop
+
+    result = loop.train(settings)
+    if as_json:
+        print_json(asdict(result))
+        return
+    if result.validation_after is not None:
+        before, after = result.validation_before, result.validation_after
+        print(f"Validation loss: {before:.4f} before, {after:.4f} after")
+    print(f"Export: {result.export.absolute()}")
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help=_MODEL)],
+    data: Annotated[list[str], typer.Option(help="A file or glob. May be repeated.")],
+    seq_len: Annotated[
+        int | None, typer.Option(min=2, help="Tokens in a window; the model's, up to 1024.")
+    ] = None,
+    tokenizer: Annotated[
+        str | None, typer.Option(help="passthrough for token ids, or another model's.")
+    ] = None,
+    text_key: Annotated[str, typer.Option(help="The key of the text in JSONL.")] = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Measure the mean next-token loss, in float32."""
+    from jaxproof.training.evaluation import evaluate_files
+
+    result = evaluate_files(model, data, seq_len=seq_len, tokenizer=tokenizer, text_key=text_key)
+    if as_json:
+        print_json(asdict(result))
+    else:
+        print(f"Loss {result.loss:.4f}, perplexity {result.perplexity:.2f}, {result.tokens} tokens")
+
+
+def export(
+    source: Annotated[str, typer.Argument(help=_MODEL)],
+    dest: Annotated[Path, typer.Argument(help="A new folder, or an earlier export.")],
+    dtype: Annotated[
+        str | None, typer.Option(help="float32, bfloat16 or float16; by default, the source's.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a folder that transformers loads."""
+    from jaxproof.convert.exporting import check_destination, save
+    from jaxproof.training.sources import load
+
+    check_destination(dest, dtype)
+    folder = save(load(source), dest, dtype=dtype)
+    if as_json:
+        print_json({"export": folder})
+    else:
+        print(f"Export: {folder}")

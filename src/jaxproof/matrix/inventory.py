@@ -1,0 +1,66 @@
+"""Asks an environment what it holds, and describes the machine that it is on."""
+
+import os
+import platform
+import re
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from jaxproof import files
+from jaxproof.cells.cell import PLUGINS, Accelerator, Cell
+from jaxproof.cells.lock import Pins, pin_differences
+from jaxproof.errors import JaxproofError
+from jaxproof.matrix.runners.environment import Command, Environment
+
+# Reversed, so that of two copies of a distribution the one that would be imported wins.
+_LIST = """
+import importlib.metadata, json, platform, sys
+found = {each.name: each.version for each in reversed(list(importlib.metadata.distributions()))}
+with open(sys.argv[1], "w") as file:
+    json.dump({"python": platform.python_version(), "packages": found}, file)
+"""
+_NOT_LOCKED = ("jaxproof", "pip")
+
+
+@dataclass(frozen=True)
+class Inventory:
+    python: str
+    packages: Pins
+
+    @property
+    def minor_python(self) -> str:
+        return self.python.rpartition(".")[0]
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return next((kind for kind, plugin in PLUGINS.items() if plugin in self.packages), "cpu")
+
+    def departures(self, cell: Cell, locked: Pins) -> list[str]:
+        """Every way in which this is not exactly `cell`."""
+        python = f"Python: the cell has {cell.python}, found {self.python}"
+        wrong_python = [] if self.minor_python == cell.python else [python]
+        return wrong_python + pin_differences(locked, self.packages)
+
+
+def take_inventory(environment: Environment) -> Inventory:
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder) / "inventory.json"
+        if code := environment.run(Command(["-c", _LIST, answer], writes=[Path(folder)])):
+            raise JaxproofError(f"The environment's Python exited with {code}.")
+        found = files.read_json(answer)
+    packages = {str(canonicalize_name(name)): v for name, v in found["packages"].items()}
+    kept = {name: packages[name] for name in sorted(packages) if name not in _NOT_LOCKED}
+    return Inventory(found["python"], kept)
+
+
+def hardware() -> str:
+    processor = platform.processor()
+    with suppress(OSError):
+        if named := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            processor = named[1]
+    parts = [f"{platform.system()} {platform.machine()}", processor, f"{os.cpu_count()} cores"]
+    return ", ".join(filter(None, parts))

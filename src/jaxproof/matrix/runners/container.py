@@ -1,0 +1,94 @@
+"""The `docker` runner: a cell's image, with no network, run as the caller."""
+
+import codecs
+import os
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import docker
+from docker.errors import APIError, DockerException
+
+from jaxproof.cells.evidence import Image, RunnerName
+from jaxproof.errors import UnavailableError
+from jaxproof.matrix.runners.environment import Command, wait_forwarding_signals
+
+_SECONDS_TO_ANSWER = 10
+_SECONDS_TO_WORK = 1800
+
+
+def connect() -> Any:
+    try:
+        client = docker.from_env(timeout=_SECONDS_TO_ANSWER)
+        client.ping()
+    except (DockerException, OSError) as error:
+        denied = "Permission denied" in str(error)
+        cause = "you may not use its socket" if denied else "is it running, and DOCKER_HOST right?"
+        raise UnavailableError(f"No Docker engine answers ({cause}).") from error
+    client.api.timeout = _SECONDS_TO_WORK
+    return client
+
+
+@dataclass(frozen=True)
+class Container:
+    client: Any
+    image: Image
+    runner: RunnerName = "docker"
+
+    def run(self, command: Command) -> int:
+        terminal = sys.stdout.isatty() and sys.stderr.isatty()
+        container = self.client.containers.create(
+            self.image.id,
+            ["python", *map(str, command.arguments)],
+            environment={"COLUMNS": str(shutil.get_terminal_size().columns), **command.variables},
+            mounts=_mounts(command),
+            working_dir=str(Path.cwd()),
+            user=self._user(),
+            network_mode="none",
+            security_opt=["no-new-privileges"],
+            init=True,  # As process 1, Python would ignore SIGTERM.
+            tty=terminal,
+        )
+
+        def send(number: int) -> None:
+            with suppress(APIError):  # It has exited already.
+                container.kill(number)
+
+        try:
+            output = container.attach(stream=True, demux=True)
+            container.start()
+            return wait_forwarding_signals(lambda: _relay(container, output), send)
+        finally:
+            container.remove(force=True)
+
+    def _user(self) -> str:
+        """Whoever's files will belong to the caller. A rootless engine maps root to them."""
+        rootless = "name=rootless" in (self.client.info().get("SecurityOptions") or [])
+        return "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+
+
+def _mounts(command: Command) -> list[Any]:
+    # Not `resolve`: the command spells a link's own path, while the engine needs its target.
+    wanted = {
+        Path(os.path.abspath(path)): writable  # noqa: PTH100
+        for paths, writable in ((command.reads, False), (command.writes, True))
+        for path in paths
+    }
+    return [
+        docker.types.Mount(str(path), str(path.resolve()), type="bind", read_only=not writable)
+        for path, writable in wanted.items()
+        if writable or not any(parent in wanted for parent in path.parents)
+    ]
+
+
+def _relay(container: Any, output: Any) -> int:
+    streams: tuple[TextIO, TextIO] = (sys.stdout, sys.stderr)
+    decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in streams]
+    for chunks in output:
+        for chunk, decoder, stream in zip(chunks, decoders, streams, strict=True):
+            if chunk:
+                print(decoder.decode(chunk), end="", file=stream, flush=True)
+    return container.wait()["StatusCode"]

@@ -1,0 +1,94 @@
+"""The `venv` and `native` runners, each of which is a Python on the host."""
+
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from jaxproof import files
+from jaxproof.cells.evidence import RunnerName
+from jaxproof.cells.project import Project
+from jaxproof.errors import JaxproofError, UnavailableError
+from jaxproof.matrix.runners.environment import Command, wait_forwarding_signals
+from jaxproof.matrix.uv_tool import INSTALL_FROM_LOCK, find_python, uv
+
+log = logging.getLogger(__name__)
+
+HOST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    python: Path
+    variables: Mapping[str, str]
+    runner: RunnerName
+    image: None = None
+
+    def run(self, command: Command) -> int:
+        sys.stdout.flush()
+        child = subprocess.Popen(
+            [self.python, *command.arguments],
+            env={**os.environ, **self.variables, **command.variables},
+            stdout=sys.stdout,
+        )
+
+        def send(number: int) -> None:
+            if number != signal.SIGINT or not sys.stdin.isatty():  # A terminal tells both of us.
+                child.send_signal(number)
+
+        def wait() -> int:
+            code = child.wait()
+            return code if code >= 0 else 128 - code  # As a shell and Docker report a signal.
+
+        return wait_forwarding_signals(wait, send)
+
+
+def native() -> Interpreter:
+    return Interpreter(Path(sys.executable), {}, "native")
+
+
+def venv(project: Project, name: str, python: str = HOST_PYTHON) -> Interpreter:
+    """The venv of the lock `name`, with the source as it is now, and nothing else on its path."""
+    variables = {"PYTHONPATH": str(_source_copy(project)), "PYTHONSAFEPATH": "1"}
+    return Interpreter(build_venv(project, name, python), variables, "venv")
+
+
+def build_venv(project: Project, name: str, python: str = HOST_PYTHON) -> Path:
+    """The Python of a venv that holds the lock `name`."""
+    lock = project.lock(name)
+    folder = files.cache_home() / "venvs" / f"{name}-{files.digest(lock.digest, python)[:12]}"
+    executable, finished = folder / "bin" / "python", folder / "finished"
+    with FileLock(f"{folder}.lock"):
+        if finished.exists() and executable.exists():
+            log.info("Reusing the venv %s.", folder.name)
+            return executable
+        log.info("Building the venv %s.", folder.name)
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            uv("venv", "--no-project", "--python", find_python(python) or python, folder)
+        except JaxproofError as error:
+            raise UnavailableError(
+                f"{name} needs Python {python}, which is not installed and which uv could not "
+                "download. Install it, or use the docker runner."
+            ) from error
+        uv(*INSTALL_FROM_LOCK, "--python", executable, "-r", lock.path)
+        finished.touch()
+    return executable
+
+
+def _source_copy(project: Project) -> Path:
+    """A snapshot, as an image has. An edit during a run then can't falsify its evidence."""
+    folder = files.cache_home() / "sources" / project.source_digest()[:12]
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with files.staged(folder) as stage:
+                content = {name: path.read_bytes() for name, path in project.source_files().items()}
+                files.write_files(stage, content)
+    return folder
