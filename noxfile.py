@@ -17,6 +17,7 @@
 
 import argparse
 import functools
+import logging
 import os
 import subprocess
 import sys
@@ -35,6 +36,8 @@ from jaxproof.matrix.oracle import Oracle
 from jaxproof.matrix.runners.interpreter import build_venv
 
 nox.options.sessions = ["quickstart"]
+logging.getLogger().setLevel(logging.WARNING)  # nox would show every library's debug log.
+logging.getLogger("nox").setLevel(logging.INFO)
 project = Project.find()
 
 

@@ -6,11 +6,12 @@ data:
   validation: examples/lighthouse/validation.txt
   seq_len: 128
 train:
-  steps: 20
+  steps: 16
   batch_size: 4
+  rematerialize: false  # It saves memory, which a job this small doesn't need.
 optimizer:
   learning_rate: 1e-4
   warmup_steps: 2
 checkpoint:
-  every: 10
+  every: 8
   keep: 1

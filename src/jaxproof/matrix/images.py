@@ -1,5 +1,6 @@
 """Builds a cell's image, offline. Its tag ends in a hash of the base, the lock and the source."""
 
+import io
 import logging
 import sys
 import tarfile
@@ -37,8 +38,11 @@ def build_image(client: Any, project: Project, cell: Cell) -> Image:
                 wheels = _unpack_wheels(
                     lock.path, cell, client.info()["Architecture"], Path(folder)
                 )
-                _add_layer(client, project, base.id, "packages", wheels, packages)
-        _add_layer(client, project, packages, "source", project.source_files(), tag)
+                recipe = project.dockerfile.read_bytes()
+                _build(
+                    client, packages, recipe, "packages", wheels, BASE=base.id, PYTHON=cell.python
+                )
+        _build(client, tag, f"FROM {packages}\n".encode(), "source", project.source_files())
     origin = next(iter(base.attrs.get("RepoDigests") or []), base.id)
     return Image(tag=tag, id=client.images.get(tag).id, base=origin)
 
@@ -55,21 +59,24 @@ def _unpack_wheels(lock: Path, cell: Cell, machine: str, folder: Path) -> dict[s
     }
 
 
-def _add_layer(
-    client: Any, project: Project, parent: str, layer: str, content: Mapping[str, Path], tag: str
+def _build(
+    client: Any, tag: str, recipe: bytes, folder: str, content: Mapping[str, Path], **arguments: str
 ) -> None:
+    """Build from a context that holds `recipe`, and `content` in `folder`."""
+    dockerfile = tarfile.TarInfo("Dockerfile")
+    dockerfile.size = len(recipe)
     with tempfile.TemporaryFile() as context:
         with tarfile.open(fileobj=context, mode="w", dereference=True) as archive:
-            archive.add(project.dockerfile, "Dockerfile", filter=_without_host_traits)
+            archive.addfile(dockerfile, io.BytesIO(recipe))
             for name, path in content.items():
-                archive.add(path, f"{layer}/{name}", filter=_without_host_traits)
+                archive.add(path, f"{folder}/{name}", filter=_without_host_traits)
         context.seek(0)
         try:
             client.images.build(
                 fileobj=context,
                 custom_context=True,
                 tag=tag,
-                buildargs={"PARENT": parent, "LAYER": layer},
+                buildargs=arguments,
                 network_mode="none",
                 use_config_proxy=False,
                 rm=True,

@@ -48,6 +48,7 @@ class Container:
             working_dir=str(Path.cwd()),
             user=self._user(),
             network_mode="none",
+            tmpfs={"/tmp": "exec,mode=1777"},
             security_opt=["no-new-privileges"],
             init=True,  # As process 1, Python would ignore SIGTERM.
             tty=terminal,
