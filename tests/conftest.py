@@ -1,0 +1,85 @@
+import os
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAXPROOF_REGISTRY"] = "none"  # Tests reach for no image registry.
+
+import logging
+import shutil
+
+import pytest
+
+import jaxproof
+from helpers import LLAMA, ROOT, tiny_config
+from jaxproof import files
+from jaxproof.cells.project import Project
+from jaxproof.cli.main import main
+from jaxproof.errors import UnavailableError
+from jaxproof.matrix.oracle import Oracle
+from jaxproof.matrix.runners import container
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """A cache of our own, which shares only what is slow to build with the user's."""
+    shared, private = files.cache_home(), tmp_path_factory.mktemp("cache")
+    for name in ("venvs", "corpus"):
+        (shared / name).mkdir(parents=True, exist_ok=True)
+        (private / name).symlink_to(shared / name)
+    os.environ["JAXPROOF_CACHE"] = str(private)
+    os.environ["PYTHONPATH"] = str(ROOT / "src")
+
+
+@pytest.fixture(autouse=True)
+def _own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command line in this process, and returns (exit code, stdout, stderr)."""
+
+    def run(*words):
+        with pytest.raises(SystemExit) as ended:
+            main([str(word) for word in words])
+        return ended.value.code, *capfd.readouterr()
+
+    yield run
+    logger = logging.getLogger("jaxproof")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A tiny Llama after 4 steps. Don't write to it."""
+    folder = tmp_path_factory.mktemp("finished")
+    return jaxproof.train(tiny_config(folder, model=LLAMA)).output
+
+
+@pytest.fixture(scope="session")
+def project():
+    return Project.find()
+
+
+@pytest.fixture
+def project_copy(tmp_path):
+    root = tmp_path / "checkout"
+    for name in ("src", "envs", "containers"):
+        shutil.copytree(ROOT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", root)
+    return Project(root, root / "src" / "jaxproof")
+
+
+@pytest.fixture(scope="session")
+def oracle(project):
+    return Oracle.build(project)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        return container.connect()
+    except UnavailableError as error:
+        if os.environ.get("CI"):
+            pytest.fail(f"CI needs a Docker engine. {error}")
+        pytest.skip(str(error))

@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import add_tokenizer
+from jaxproof import files
+from jaxproof.data.cache import tokenize
+from jaxproof.data.tokenizers import Passthrough, Pretrained
+from jaxproof.errors import InputError
+
+TEXT = "the cat\nsat é\n"
+TEXT_IDS = [2, 3, 1, 4, 5, 1]  # Each line ends with <eos>.
+
+
+@pytest.fixture(scope="module")
+def words(tmp_path_factory):
+    folder = add_tokenizer(tmp_path_factory.mktemp("tokenizer"), ["the", "cat", "sat", "é"])
+    return Pretrained({path.name: path.read_bytes() for path in folder.iterdir()})
+
+
+def read(name, content, tokenizer=None, text_key="text"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tokenize([Path(name)], tokenizer or Passthrough(), text_key=text_key, vocab_size=10)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", TEXT),
+        ("a.txt", TEXT.rstrip()),
+        ("a.txt", TEXT.replace("\n", "\r\n")),
+        ("a.txt", TEXT.replace("\n", "\n  \n\n")),
+        ("a.txt", TEXT.encode("utf-8-sig")),
+        ("a.txt", TEXT.encode("utf-16")),
+        ("a.txt", "the cat <eos>\nsat é\n"),
+        ("a.JSONL", '{"text": "the cat"}\n\n{"text": "sat \\u00e9", "id": 3}\n'),
+    ],
+)
+def test_the_same_text_gives_the_same_tokens(words, name, content):
+    assert read(name, content, words).ids.tolist() == TEXT_IDS
+
+
+def test_records_without_text_are_skipped_and_counted(words, caplog):
+    records = [{"body": "the cat"}, {"body": None}, {"body": " "}, {"body": "sat é"}]
+    tokens = read("a.jsonl", "\n".join(map(json.dumps, records)), words, text_key="body")
+    assert tokens.ids.tolist() == TEXT_IDS
+    assert "Skipped 2 records" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "1 2\t3 \n\n0 9\n"),
+        ("a.jsonl", '{"input_ids": [1, 2, 3]}\n{"text": "0 9"}\n'),
+    ],
+)
+def test_nothing_is_added_to_token_ids(name, content):
+    tokens = read(name, content)
+    assert (tokens.ids.tolist(), tokens.lengths.tolist()) == ([1, 2, 3, 0, 9], [3, 2])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "1 2\n\n3 10\n", "a.txt, line 3: token id 10 is outside"),
+        ("a.txt", "1 -100\n", "line 1: token id -100 is outside"),
+        ("a.txt", "1 2\nthe cat\n", "line 2: 'the' is not a token id"),
+        ("a.txt", "1 2.0\n", "'2.0' is not a token id"),
+        ("a.txt", b"1\n\xe9\n", "line 2: this is not UTF-8"),
+        ("a.txt", "1 2".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("a.txt", "\n \n", "There is nothing to read in a.txt"),
+        ("a.csv", "text\n1\n", ".csv files are not read"),
+        ("a.jsonl", '{"input_ids": [1, true]}', "True is not a token id"),
+        ("a.jsonl", '{"text": "1"}\n{"text": "2', "line 2: not valid JSON"),
+        ("a.jsonl", "[" * 100_000, "line 1: not valid JSON"),
+        ("a.jsonl", "[1, 2]", "expected an object"),
+        ("a.jsonl", '{"body": "1"}', "no key 'text', only ['body']"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_bad_data_is_named_by_file_and_line(name, content, message):
+    with pytest.raises(InputError) as raised:
+        read(name, content)
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ('{"input_ids": [1]}', "set the tokenizer to passthrough"),
+        ('{"text": "\\ud83d"}', "surrogate"),
+    ],
+)
+def test_a_tokenizer_takes_only_text(words, record, message):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        read("a.jsonl", record, words)
+
+
+def test_the_cache_follows_the_content(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXPROOF_CACHE", str(tmp_path / "cache"))
+    first = read("a.txt", "1 2 3\n")
+    assert read("moved.txt", "1 2 3\n").ids.filename == first.ids.filename
+    assert read("a.txt", "1 2 3\r\n").digest == first.digest
+    assert read("a.txt", "1 2\n3\n").digest != first.digest
+    assert read("a.txt", "1 2 4\n").ids.tolist() == [1, 2, 4]
+
+
+def test_a_truncated_cache_is_built_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXPROOF_CACHE", str(tmp_path / "cache"))
+    read("a.txt", "1 2 3\n")
+    (cached,) = files.cache_home().glob("tokens/*/ids.bin")
+    cached.write_bytes(cached.read_bytes()[:4])
+    assert read("a.txt", "1 2 3\n").ids.tolist() == [1, 2, 3]

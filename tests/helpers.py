@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT / "src" / "jaxproof" / "proofs" / "reference"
+
+LLAMA = {
+    "family": "llama",
+    "vocab_size": 40,
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32,
+}
+GPT2 = {
+    "family": "gpt2",
+    "vocab_size": 40,
+    "n_embd": 16,
+    "n_layer": 2,
+    "n_head": 2,
+    "n_positions": 32,
+}
+
+
+def write_ids(path, lines):
+    Path(path).write_text("".join(" ".join(map(str, line)) + "\n" for line in lines))
+    return str(path)
+
+
+def tiny_config(folder, **sections):
+    """A run in folder/run. Keep its shapes and optimizer, and tests share one compilation."""
+    lines = [[(start + 3 * i) % 32 for i in range(8)] for start in range(12)]
+    config = {
+        "output": str(Path(folder) / "run"),
+        "data": {
+            "train": write_ids(Path(folder) / "train.txt", lines[:10]),
+            "validation": write_ids(Path(folder) / "validation.txt", lines[10:]),
+            "tokenizer": "passthrough",
+            "seq_len": 8,
+        },
+        "train": {"steps": 4, "batch_size": 4},
+        "optimizer": {"learning_rate": 1e-2, "schedule": "constant"},
+        "checkpoint": {"every": 2},
+    }
+    for key, value in ({"model": LLAMA} | sections).items():
+        config[key] = config[key] | value if isinstance(config.get(key), dict) else value
+    return config
+
+
+def write_yaml(path, document):
+    Path(path).write_text(yaml.safe_dump(document))
+    return Path(path)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def edit_json(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+
+
+def scratch_model(folder, sizes):
+    """A Hugging Face folder with random weights."""
+    import jaxproof
+    from jaxproof.training.sharding import Sharding
+    from jaxproof.training.sources import from_scratch
+
+    return jaxproof.save(from_scratch(sizes, seed=0).load(Sharding.over()), folder)
+
+
+def add_tokenizer(folder, words):
+    """A real tokenizer.json over `words`, which follow <unk> (0) and <eos> (1)."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    vocabulary = {word: index for index, word in enumerate(["<unk>", "<eos>", *words])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    Path(folder).mkdir(exist_ok=True)
+    tokenizer.save(str(Path(folder) / "tokenizer.json"))
+    options = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<eos>"}
+    (Path(folder) / "tokenizer_config.json").write_text(json.dumps(options))
+    return Path(folder)

@@ -1,0 +1,109 @@
+"""The oldest cell's image, on a real engine. The venv tests cover the newest."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_yaml
+from jaxproof.matrix import launching, runners
+from jaxproof.matrix.runners.environment import Command
+from jaxproof.matrix.verification import verify
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def cell(project):
+    return project.catalog.cells[0]
+
+
+@pytest.fixture(scope="module")
+def built(engine, project, cell):
+    return runners.build(project, cell, "docker")
+
+
+@pytest.fixture
+def ordinary_user(monkeypatch, tmp_path):
+    """The ids of a caller who is not root. Root plays one that the image has never heard of."""
+    if os.getuid() == 0:
+        os.chown(tmp_path, 4321, 4322)
+        monkeypatch.setattr(os, "getuid", lambda: 4321)
+        monkeypatch.setattr(os, "getgid", lambda: 4322)
+    return os.getuid(), os.getgid()
+
+
+def test_the_proofs_pass_in_the_image(built, project, cell):
+    evidence = verify(project, cell, "docker", use_oracle=False)
+    assert evidence.status == "verified", evidence.rungs
+    assert (evidence.runner, evidence.image) == ("docker", built.image)
+    assert (evidence.proofs.corpus.origin, evidence.proofs.skipped) == ("shipped", 0)
+
+
+def test_the_image_runs_as_a_user_who_is_not_root(engine, built):
+    command = ["sh", "-c", "id -u && jaxproof --version"]
+    output = engine.containers.run(built.image.id, command, remove=True, network_mode="none")
+    assert output.split()[:2] == [b"1000", b"jaxproof"]
+
+
+def test_a_command_has_no_network_and_writes_only_as_the_caller(built, tmp_path, ordinary_user):
+    out, given = tmp_path / "out: $(x) é", tmp_path / "given.txt"
+    given.write_text("input")
+    out.mkdir()
+    for path in (out, given):
+        os.chown(path, *ordinary_user)
+    script = """
+import json, os, socket, sys
+seen = [open("given.txt").read(), os.access("given.txt", os.W_OK), socket.if_nameindex()]
+json.dump(seen, open(sys.argv[1], "w"))
+sys.exit(5)
+"""
+    assert built.run(Command(["-c", script, out / "seen"], reads=[given], writes=[out])) == 5
+    assert json.loads((out / "seen").read_text()) == ["input", False, [[1, "lo"]]]
+    assert ((out / "seen").stat().st_uid, (out / "seen").stat().st_gid) == ordinary_user
+
+
+def test_training_in_the_cell(built, project, cell, tmp_path, monkeypatch):
+    monkeypatch.setattr(runners, "this_machine", lambda *_: (cell, "docker"))
+    scratch_model("model", LLAMA)
+    config = write_yaml("config.yaml", tiny_config(Path(), model="model"))
+    assert launching.train_in_cell(project, config, ["--data.seq_len", "99"]) == 2
+    assert launching.train_in_cell(project, config, ["--train.steps", "2"]) == 0
+    assert len(read_lines("run/metrics.jsonl")) == 2
+    (stretch,) = json.loads(Path("run/provenance.json").read_text())["stretches"]
+    assert (stretch["cell"], stretch["packages"]["jax"]) == (cell.name, cell.jax)
+
+
+def test_sigterm_reaches_the_container_and_removes_it(engine, built, cell):
+    script = f"""
+from jaxproof.cells.project import Project
+from jaxproof.matrix import runners
+from jaxproof.matrix.runners.environment import Command
+project = Project.find()
+environment = runners.build(project, project.catalog.named({cell.name!r}), "docker")
+environment.run(Command(["-c", "import time; print('up'); time.sleep(120)"]))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as host:
+        assert host.stdout.readline() == b"up\n"
+        host.terminate()
+    assert host.returncode == 128 + signal.SIGTERM
+    assert engine.containers.list(all=True, filters={"ancestor": built.image.id}) == []
+
+
+def test_the_tag_follows_the_source_and_the_packages_are_reused(engine, built, project_copy, cell):
+    assert runners.build(project_copy, cell, "docker").image == built.image
+    (project_copy.package / "added.py").write_text("")
+    changed = runners.build(project_copy, cell, "docker")
+    try:
+        assert changed.image.tag != built.image.tag
+        assert changed.run(Command(["-c", "import jaxproof.added"])) == 0
+        ours, theirs = (
+            engine.images.get(each.image.id).attrs["RootFS"] for each in (built, changed)
+        )
+        assert ours["Layers"][:-1] == theirs["Layers"][:-1]
+    finally:
+        engine.images.remove(changed.image.tag)

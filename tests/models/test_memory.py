@@ -1,0 +1,45 @@
+"""What the compiler says that the train step needs. Nothing here is run."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from helpers import LLAMA
+from jaxproof.config.schema import OptimizerConfig
+from jaxproof.convert.families import parse_sizes
+from jaxproof.data.packing import Batch
+from jaxproof.training.optimizer import Optimizer
+from jaxproof.training.sharding import Sharding
+from jaxproof.training.step import Step
+
+SEQUENCES, POSITIONS = 4, 256
+
+
+def step_for(**sizes):
+    return Step(
+        architecture=parse_sizes(LLAMA | sizes).architecture(),
+        optimizer=Optimizer.from_config(OptimizerConfig()),
+        sharding=Sharding.over(jax.devices()[:1]),
+        precision="float32",
+        rematerialize=True,
+        micro_batch_size=SEQUENCES,
+    )
+
+
+def scratch_bytes(step):
+    batch = Batch(np.zeros((SEQUENCES, POSITIONS), np.int32), np.ones((SEQUENCES, POSITIONS), bool))
+    lowered = jax.jit(step.gradients).lower(step.template.weights, *step.split(batch), np.uint32(0))
+    return lowered.compile().memory_analysis().temp_size_in_bytes
+
+
+def test_the_loss_never_holds_all_the_logits():
+    all_logits = SEQUENCES * POSITIONS * 100_000 * 4
+    assert scratch_bytes(step_for(vocab_size=100_000)) < all_logits / 4
+
+
+def test_rematerialising_and_smaller_micro_batches_each_save_memory():
+    step = step_for(num_hidden_layers=16)
+    usual = scratch_bytes(step)
+    assert scratch_bytes(replace(step, rematerialize=False)) > 3 * usual
+    assert scratch_bytes(replace(step, micro_batch_size=1)) < usual / 2

@@ -1,0 +1,108 @@
+"""Each proof is run against a copy of the source that has one fault in it, and must fail."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import REFERENCE, edit_json
+from jaxproof.matrix.proving import prove
+from jaxproof.matrix.runners.interpreter import Interpreter
+
+pytestmark = pytest.mark.slow
+
+# name: (file, sound code, faulty code, the tests to run, what the failure must say)
+FAULTS = {
+    "1 a transposed tensor is written as it lies": (
+        "convert/layout.py",
+        "np.ascontiguousarray(joined.T if self.transposed else joined)",
+        "joined.T.copy().reshape(joined.shape).T if self.transposed else joined",
+        "test_1",
+        "arrays differ",
+    ),
+    "1 the export forgets the rotary scaling": (
+        "convert/rope.py",
+        '{"rope_scaling": scaling}',
+        '{"rope_scaling": None}',
+        "test_1",
+        "AssertionError",
+    ),
+    "2 one GELU is taken for the other": (
+        "models/layers.py",
+        '"gelu": partial(jax.nn.gelu, approximate=False)',
+        '"gelu": partial(jax.nn.gelu, approximate=True)',
+        "test_logits",
+        "<= 2e-05",
+    ),
+    "2 the embedding gets no gradient from the head": (
+        "models/loss.py",
+        "jnp.pad(embedding.array,",
+        "jnp.pad(__import__('jax').lax.stop_gradient(embedding.array),",
+        "test_loss_and_gradients",
+        ".weight",
+    ),
+    "3 a restored array is not sharded": (
+        "checkpoint/arrays.py",
+        "store.shape, sharding,",
+        "store.shape, sharding.update(spec=jax.sharding.PartitionSpec()),",
+        "test_save_then_load",
+        "arrays differ",
+    ),
+    "4 a resume starts the moments afresh": (
+        "training/state.py",
+        "[arrays[name] for name",
+        "[arrays[name] * (not name.startswith('optimizer/mu')) for name",
+        "test_crashes",
+        "arrays differ",
+    ),
+    "5 a reset keeps the optimizer": (
+        "training/persistence.py",
+        "    return fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed)",
+        """    new = to_arrays(fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed))
+    old = job.source.checkpoint.restore(to_arrays(step.template)) if job.source.checkpoint else {}
+    return from_arrays(step.template, new | {k: v for k, v in old.items() if "/nu/" in k})""",
+        "test_a_reset_equals",
+        "arrays differ",
+    ),
+    "6 each micro-batch takes its own mean": (
+        "training/step.py",
+        ".array) / total",
+        ".array) / jnp.maximum(jnp.sum(mask.array), 1) / passes.size",
+        "test_the_curve",
+        "AssertionError",
+    ),
+    "a proof is skipped": (
+        "proofs/test_1_round_trip.py",
+        "    exported = Case(",
+        "    __import__('pytest').skip() if case.name == 'gpt2-1' else None\n    exported = Case(",
+        "test_models_that",
+        "skipped",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_proofs_catch(name, project_copy):
+    file, sound, faulty, tests, signature = FAULTS[name]
+    path = project_copy.package / file
+    assert path.read_text().count(sound) == 1, "the code that this fault replaces has changed"
+    path.write_text(path.read_text().replace(sound, faulty))
+
+    variables = {"PYTHONPATH": str(project_copy.package.parent)}
+    environment = Interpreter(Path(sys.executable), variables, "native")
+    rung, proofs = prove(project_copy, environment, None, "-x", "-k", tests)
+    assert rung.result == "failed"
+    assert proofs.failed + proofs.skipped == 1
+    assert signature in rung.reason
+
+
+def test_the_oracle_catches_a_wrong_export(oracle, tmp_path):
+    for name in ("sound", "other config", "missing layer"):
+        shutil.copytree(REFERENCE / "llama-0", tmp_path / "exports" / name)
+    edit_json(tmp_path / "exports/other config/model/config.json", rms_norm_eps=0.5)
+    edit_json(tmp_path / "exports/missing layer/model/config.json", num_hidden_layers=4)
+    verdicts = oracle.judge(tmp_path / "exports")
+    assert verdicts["sound"] is None
+    assert "logits are off" in verdicts["other config"]
+    assert "missing_keys" in verdicts["missing layer"]

@@ -1,0 +1,74 @@
+"""Whole runs, step by step beside torch's AdamW."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxproof
+from helpers import LLAMA, ROOT, read_lines, scratch_model, tiny_config, write_ids
+from jaxproof.matrix.runners.environment import Command
+
+pytestmark = pytest.mark.slow
+
+
+def compare(oracle, config, tolerance):
+    result = jaxproof.train(config, devices=jax.devices()[:1])
+    script = Path(__file__).with_name("torch_run.py")
+    assert oracle.environment.run(Command([script, result.output, "torch.json"])) == 0
+    theirs = json.loads(Path("torch.json").read_text())
+    metrics = read_lines(result.output / "metrics.jsonl")
+    for name in ("loss", "grad_norm", "learning_rate"):
+        ours = np.array([line[name] for line in metrics])
+        np.testing.assert_allclose(ours, theirs[name], rtol=tolerance, err_msg=name)
+        print(f"{name}: within {np.max(np.abs(ours - theirs[name]) / np.maximum(ours, 1e-12)):.1e}")
+    assert result.validation_after < result.validation_before
+    assert result.validation_after == pytest.approx(theirs["validation"], rel=tolerance)
+    assert result.validation_after == pytest.approx(theirs["export_validation"], rel=1e-5)
+    assert theirs["export_complaints"] == []
+    return theirs
+
+
+@pytest.mark.parametrize("model", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"])
+def test_ten_steps_on_a_real_model(oracle, model):
+    text = ROOT / "examples" / "lighthouse"
+    Path("validation.txt").write_text((text / "validation.txt").read_text()[:400])
+    config = {
+        "model": model,
+        "output": "run",
+        "data": {
+            "train": text / "train.txt",
+            "validation": "validation.txt",
+            "seq_len": 48,
+            "shuffle": False,
+        },
+        "train": {"steps": 10, "batch_size": 2, "precision": "float32", "dropout": 0},
+        "optimizer": {"learning_rate": 1e-4, "warmup_steps": 2, "weight_decay": 0.1},
+    }
+    compare(oracle, config, tolerance=1e-3)
+
+
+def test_settings_that_are_strong_enough_to_show(oracle, tmp_path):
+    optimizer = {
+        "schedule": "linear",
+        "warmup_steps": 3,
+        "weight_decay": 2.0,
+        "betas": [0.7, 0.8],
+        "eps": 1e-3,
+        "max_grad_norm": 0.5,
+    }
+    config = tiny_config(
+        tmp_path,
+        model=str(scratch_model("model", LLAMA | {"attention_bias": True})),
+        data={"shuffle": False},
+        train={"steps": 12, "micro_batch_size": 2},
+        optimizer=optimizer,
+    )
+    write_ids(
+        config["data"]["train"], [[(7 * n + 3 * i) % 32 for i in range(8)] for n in range(48)]
+    )
+    theirs = compare(oracle, config, tolerance=1e-4)
+    assert max(theirs["grad_norm"]) > optimizer["max_grad_norm"]
+    assert theirs["weight_difference"] < 1e-5

@@ -1,0 +1,109 @@
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxproof
+from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_ids
+from jaxproof import files
+from jaxproof.errors import InputError, JaxproofError
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "run")
+
+
+def test_the_same_command_on_a_finished_run_changes_nothing(tmp_path):
+    first = jaxproof.train(tiny_config(tmp_path))
+    before = files.file_digests(first.output)
+    assert jaxproof.train(tiny_config(tmp_path)) == first
+    assert jaxproof.train(first.output / "config.yaml") == first
+    assert files.file_digests(first.output) == before
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"train": {"seed": 1}}, "train.seed was 0, is 1"),
+        ({"train": {"batch_size": 8}}, "train.batch_size was 4, is 8"),
+        ({"optimizer": {"learning_rate": 0.5}}, "optimizer.learning_rate was 0.01, is 0.5"),
+        ({"model": LLAMA | {"hidden_size": 32}}, "model.hidden_size was 16, is 32"),
+        ({"data": {"train": "validation.txt"}}, "data.train holds other tokens"),
+        ({"train": {"steps": 3}}, "is at step 4"),
+    ],
+)
+def test_another_job_is_refused_and_nothing_is_touched(run, tmp_path, sections, message):
+    before = files.file_digests(run)
+    with pytest.raises(InputError, match=message):
+        jaxproof.train(tiny_config(tmp_path, **sections))
+    assert files.file_digests(run) == before
+
+
+def test_harmless_changes_are_logged_and_recorded(run, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "jaxproof")
+    config = tiny_config(tmp_path, train={"steps": 6}, checkpoint={"keep": 1})
+    assert jaxproof.train(config, devices=jax.devices()[:3]).steps == 6
+    assert "train.steps was 4, is 6" in caplog.text
+    stretches = json.loads((run / "provenance.json").read_text())["stretches"]
+    assert [(each["first_step"], len(each["devices"])) for each in stretches] == [(1, 4), (5, 3)]
+    assert [line["step"] for line in read_lines(run / "metrics.jsonl")] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_torn_line_and_unreadable_provenance_stop_nothing(run, tmp_path):
+    with (run / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 5, "lo')
+    (run / "provenance.json").write_text("{")
+    jaxproof.train(tiny_config(tmp_path, train={"steps": 5}))
+    assert [line["step"] for line in read_lines(run / "metrics.jsonl")] == [1, 2, 3, 4, 5]
+
+
+def test_losses_on_other_validation_data_are_not_compared(run, tmp_path):
+    other = write_ids("other.txt", [[5] * 8, [6] * 8])
+    result = jaxproof.train(tiny_config(tmp_path, data={"validation": other}))
+    assert result.validation_before == result.validation_after
+    assert len(read_lines(run / "validation.jsonl")) == 3
+
+
+def test_a_run_outlives_the_model_that_it_started_from(tmp_path):
+    model = str(scratch_model(tmp_path / "model", LLAMA))
+    jaxproof.train(tiny_config(tmp_path, model=model))
+    shutil.rmtree(model)
+    assert jaxproof.train(tiny_config(tmp_path, model=model, train={"steps": 5})).steps == 5
+
+
+def test_a_damaged_checkpoint_stops_the_run_and_its_advice_works(run, finished_run, tmp_path):
+    next((run / "checkpoints" / "step-4").rglob("c.0")).unlink()
+    with pytest.raises(JaxproofError, match=r"(?s)step-4 is damaged.*move it out"):
+        jaxproof.train(tiny_config(tmp_path))
+    (run / "checkpoints" / "step-4").rename(tmp_path / "aside")
+    jaxproof.train(tiny_config(tmp_path))
+    assert files.file_digests(run / "hf") == files.file_digests(finished_run / "hf")
+
+
+def test_a_run_without_its_checkpoints_keeps_its_export(run, tmp_path):
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(InputError, match="no checkpoint to resume from"):
+        jaxproof.train(tiny_config(tmp_path))
+    assert Path(run / "hf" / "model.safetensors").exists()
+
+
+def test_init_from_needs_no_model_and_counts_on(finished_run, tmp_path):
+    config = tiny_config(tmp_path, model=None, train={"init_from": str(finished_run), "steps": 6})
+    result = jaxproof.train(config)
+    assert [line["step"] for line in read_lines(result.output / "metrics.jsonl")] == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (LLAMA, "carries on from step 4. Raise train.steps"),
+        (LLAMA | {"num_hidden_layers": 3}, "num_hidden_layers is 3, but the weights have 2"),
+    ],
+)
+def test_init_from_names_a_conflict(finished_run, tmp_path, model, message):
+    with pytest.raises(InputError, match=message):
+        jaxproof.train(tiny_config(tmp_path, model=model, train={"init_from": str(finished_run)}))
