@@ -68,7 +68,7 @@ def test_nothing_is_added_to_token_ids(name, content):
         ("a.txt", "1 2\nthe cat\n", "line 2: 'the' is not a token id"),
         ("a.txt", "1 2.0\n", "'2.0' is not a token id"),
         ("a.txt", b"1\n\xe9\n", "line 2: this is not UTF-8"),
-        ("a.txt", "1 2".encode("utf-16-le"), "line 1: this is not UTF-8"),
+        ("a.txt", "1 2".encode("utf-16-le"), "line 1: there is a NUL byte"),
         ("a.txt", "\n \n", "There is nothing to read in a.txt"),
         ("a.csv", "text\n1\n", ".csv files are not read"),
         ("a.jsonl", '{"input_ids": [1, true]}', "True is not a token id"),

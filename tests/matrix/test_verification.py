@@ -10,6 +10,8 @@ from jaxproof.matrix import runners
 from jaxproof.matrix.inventory import take_inventory
 from jaxproof.matrix.locking import check_lock
 from jaxproof.matrix.runners.environment import Command
+from jaxproof.matrix.proving import prove_on_device
+from jaxproof.matrix.runners.interpreter import native
 from jaxproof.matrix.verification import verify
 
 pytestmark = pytest.mark.slow
@@ -77,6 +79,11 @@ def test_a_wheel_that_doesnt_match_its_hash_fails_the_build(project_copy, tmp_pa
         "not_run",
     )
     assert "Hash mismatch" in evidence.rungs["built"].reason
+
+
+def test_a_cpu_never_passes_for_an_accelerator(project):
+    rung, proofs = prove_on_device(project, native(), None)
+    assert (rung.result, proofs) == ("not_run", None)
 
 
 def test_another_interpreter_cant_vouch_for_a_cell(project):

@@ -17,7 +17,7 @@ FAULTS = {
     "1 a transposed tensor is written as it lies": (
         "convert/layout.py",
         "np.ascontiguousarray(joined.T if self.transposed else joined)",
-        "joined.T.copy().reshape(joined.shape).T if self.transposed else joined",
+        "np.ascontiguousarray(joined).T if self.transposed else joined",
         "test_1",
         "arrays differ",
     ),
@@ -40,7 +40,7 @@ FAULTS = {
         "jnp.pad(embedding.array,",
         "jnp.pad(__import__('jax').lax.stop_gradient(embedding.array),",
         "test_loss_and_gradients",
-        ".weight",
+        "transformer.wte.weight is off by",
     ),
     "3 a restored array is not sharded": (
         "checkpoint/arrays.py",

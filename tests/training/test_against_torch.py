@@ -22,7 +22,9 @@ def compare(oracle, config, tolerance):
     metrics = read_lines(result.output / "metrics.jsonl")
     for name in ("loss", "grad_norm", "learning_rate"):
         ours = np.array([line[name] for line in metrics])
-        np.testing.assert_allclose(ours, theirs[name], rtol=tolerance, err_msg=name)
+        # On distilgpt2, torch's float32 norms drift 6e-4 from its float64 ones, and ours 2e-5.
+        slack = 5 if name == "grad_norm" else 1
+        np.testing.assert_allclose(ours, theirs[name], rtol=slack * tolerance, err_msg=name)
         print(f"{name}: within {np.max(np.abs(ours - theirs[name]) / np.maximum(ours, 1e-12)):.1e}")
     assert result.validation_after < result.validation_before
     assert result.validation_after == pytest.approx(theirs["validation"], rel=tolerance)

@@ -51,11 +51,7 @@ for step in range(train["steps"]):
     loss = model(batch, labels=batch).loss
     loss.backward()
     found["loss"].append(loss.item())
-    # torch's own float32 norm is off by 1e-3 for a matrix as large as an embedding.
-    norm = sum(p.grad.double().square().sum() for p in model.parameters()).sqrt()
-    torch.nn.utils.clip_grads_with_norm_(
-        model.parameters(), settings["max_grad_norm"], norm.float()
-    )
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings["max_grad_norm"])
     found["grad_norm"].append(norm.item())
     found["learning_rate"].append(schedule.get_last_lr()[0])
     optimizer.step()

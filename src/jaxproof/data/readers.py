@@ -16,7 +16,7 @@ _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".arrow", ".npy", ".gz", ".zst", ".zip")
 _IDS_KEY = "input_ids"
 _ID = re.compile(r"-?[0-9]{1,18}")
-_UNDECODED = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")  # Also what a byte that isn't UTF-8 is read as.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Document:
                 f"expected text, got {reprlib.repr(self.content)}. "
                 "For token ids, set the tokenizer to passthrough."
             )
-        if _UNDECODED.search(self.content.replace("\0", "")):
+        if _SURROGATE.search(self.content):
             raise self.error("the text holds half of a surrogate pair, which is no character.")
         return self.content
 
@@ -73,7 +73,9 @@ def _lines(path: Path) -> Iterator[Document]:
             for number, content in enumerate(text, start=1):
                 # Files joined with `cat` have byte-order marks in the middle too.
                 line = Document(path, number, content.removeprefix("\ufeff").rstrip("\n"))
-                if _UNDECODED.search(line.content):
+                if "\0" in line.content:
+                    raise line.error("there is a NUL byte, so this is not UTF-8 text.")
+                if _SURROGATE.search(line.content):
                     raise line.error("this is not UTF-8 text. Save the file as UTF-8.")
                 if line.content.strip():
                     yield line

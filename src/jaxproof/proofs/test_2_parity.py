@@ -23,6 +23,7 @@ from jaxproof.training.sharding import Sharding
 from jaxproof.training.sources import open_source
 from jaxproof.training.step import Step
 
+GRADIENT_TOLERANCE = 1e-4  # torch's own float32 gradients are up to 2e-5 from its float64 ones.
 # bfloat16 keeps 8 bits, and the errors of a few layers add up.
 BFLOAT16_LOSS_TOLERANCE = 5e-3
 BFLOAT16_GRADIENT_TOLERANCE = 0.1
@@ -43,7 +44,9 @@ def test_loss_and_gradients(case: Case) -> None:
         name: relative_error(found[name], value, max(floor, sizes[name]))
         for name, value in expected.items()
     }
-    assert {name: error for name, error in errors.items() if error > FLOAT32_TOLERANCE} == {}
+    assert errors.pop("loss") <= FLOAT32_TOLERANCE
+    worst = max(errors, key=errors.__getitem__)
+    assert errors[worst] <= GRADIENT_TOLERANCE, f"{worst} is off by {errors[worst]:.1e}"
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -55,7 +58,7 @@ def test_bfloat16_is_rounded_and_still_close(family: str, pytestconfig: pytest.C
     exact = np.concatenate([expected[name].ravel() for name in expected])
     rounded = np.concatenate([found[name].ravel() for name in expected])
     error = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
-    assert FLOAT32_TOLERANCE < error <= BFLOAT16_GRADIENT_TOLERANCE
+    assert GRADIENT_TOLERANCE < error <= BFLOAT16_GRADIENT_TOLERANCE
 
 
 def _both_sides(case: Case, precision: Precision) -> tuple[dict[str, Any], dict[str, Any]]:
