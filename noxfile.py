@@ -60,7 +60,6 @@ def call(*command: str | Path) -> int:
 def split_runner(session: nox.Session) -> tuple[str | None, list[str]]:
     parser = argparse.ArgumentParser(f"./nox -s {session.name} --", allow_abbrev=False)
     parser.add_argument("--runner", choices=["docker", "venv"])
-    parser.add_argument("--debug", action="store_true")
     options, rest = parser.parse_known_args(session.posargs)
     return options.runner, rest
 
@@ -115,7 +114,7 @@ def lock(session: nox.Session) -> None:
 def build(session: nox.Session) -> None:
     """Build cells without verifying them: -- [CELL ...] [--runner docker|venv]"""
     runner, names = split_runner(session)
-    for cell in project.catalog.select(names):
+    for cell in project.catalog.select([name for name in names if name != "--debug"]):
         runners.build(project, cell, runner or runners.default_runner(project, cell))
 
 

@@ -105,7 +105,10 @@ def staged(folder: Path) -> Iterator[Path]:
 
 def discard(folder: Path) -> None:
     """Delete `folder`, without ever leaving half of it under its name."""
-    shutil.rmtree(folder.rename(_hidden(folder, "partial")))
+    if folder.is_symlink():  # The user moved it elsewhere, so it is theirs.
+        folder.unlink()
+    else:
+        shutil.rmtree(folder.rename(_hidden(folder, "partial")))
 
 
 def sweep(parent: Path) -> None:

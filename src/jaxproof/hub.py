@@ -42,6 +42,21 @@ def locate(reference: str) -> Path:
     return folder
 
 
+def config_at_hand(reference: str) -> Path | None:
+    """A model's config.json, if it can be had without the network."""
+    if not is_remote(reference):
+        path = Path(reference).expanduser() / CONFIG
+        return path if path.is_file() else None
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    repo, _, revision = reference.partition("@")
+    try:
+        cached = try_to_load_from_cache(repo, CONFIG, revision=revision or None)
+    except errors.HFValidationError:
+        return None
+    return Path(cached) if isinstance(cached, str) else None
+
+
 def weight_files(reference: str, folder: Path) -> list[Path]:
     """The safetensors files of the model that `locate` found in `folder`, downloaded if need be."""
     sharded = (folder / WEIGHTS_INDEX).exists() and not (folder / WEIGHTS).exists()

@@ -31,6 +31,13 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
 
 
+class ProblemsError(InputError):
+    def __init__(self, origin: object, problems: list[str]):
+        count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
+        super().__init__(listing(f"{origin} has {count}:", problems))
+        self.problems = problems
+
+
 def validate(schema: type[Schema], data: Any, origin: object, also: Iterable[str] = ()) -> Schema:
     """Parse `data`, or raise one error that lists every problem, those in `also` included."""
     problems = list(also)
@@ -45,8 +52,7 @@ def validate(schema: type[Schema], data: Any, origin: object, also: Iterable[str
 def refuse_problems(origin: object, problems: list[str]) -> None:
     """Raise one error for all of `problems`, if there are any."""
     if problems:
-        count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
-        raise InputError(listing(f"{origin} has {count}:", problems))
+        raise ProblemsError(origin, problems)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -85,6 +85,14 @@ def test_pruning_counts_in_numbers_and_touches_only_what_is_ours(tmp_path):
     ]
 
 
+def test_pruning_a_link_leaves_its_target(tmp_path):
+    for name in ("archive", "step-2"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "step-1").symlink_to("archive")
+    retention.prune(tmp_path, keep=1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["archive", "step-2"]
+
+
 def test_the_table_of_differences():
     split, whole = (Sharding.over().stored(axes) for axes in ({"embed": 4}, {}))
     ones = np.ones(4, np.float32)

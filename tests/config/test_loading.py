@@ -54,6 +54,7 @@ checkpoint: {every: often}
         ("train: {steps: 2.5}", "train.steps: should be a valid integer"),
         ("train: {micro_batch_size: 0}", "should be auto or a whole number from 1, got 0"),
         ("train: {init_from: runs/gone}", "train.init_from: runs/gone does not exist"),
+        ("train: {init_from: ., epochs: 1}", "set train.steps to the step to end at"),
         ("train: 5", "train: should be a mapping of keys, got 5"),
         ("optimizer: {learning_rate: .nan}", "optimizer.learning_rate: should be a finite number"),
         ("optimizer: {betas: [0.9, 1.5]}", "optimizer.betas.1: should be less than 1"),
@@ -68,7 +69,7 @@ def test_a_mistake_is_named(addition, message):
 def test_model_is_required_unless_there_is_a_run_to_start_from():
     without = BASE.replace("model: some/model\n", "")
     assert "model: is required" in refusal(without)
-    assert load(without, "--train.init_from", ".").model is None
+    assert load(without, "--train.init_from", ".", "--train.steps", "9").model is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -82,3 +82,19 @@ def test_an_earlier_export_is_replaced_and_additions_to_it_are_kept(model, tmp_p
     assert not (folder / "tokenizer.json").exists()
     assert [(folder / name).read_text() for name in ("README.md", "notes/a")] == ["card", "note"]
     np.testing.assert_array_equal(jaxproof.load(folder).logits([[1, 2]]), llama.logits([[1, 2]]))
+
+
+def test_a_file_that_the_user_changed_is_backed_up(model):
+    for edit in ("first", "second"):
+        (jaxproof.save(model, "out") / "config.json").write_text(edit)
+    folder = jaxproof.save(model, "out")
+    assert config_of(folder)["model_type"] == "gpt2"
+    backups = {path.name: path.read_text() for path in folder.glob("*.bak")}
+    assert backups == {"config.json.bak": "first", "config.json.bak.bak": "second"}
+
+
+def test_the_working_directory_is_not_replaced(model, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir("empty")
+    with pytest.raises(InputError, match="Name a folder inside it"):
+        jaxproof.save(model, ".")

@@ -102,6 +102,7 @@ def test_a_missing_shard_is_named(gpt2):
         (LLAMA, {"quantization_config": {"bits": 4}}, "quantized weights"),
         (LLAMA, {"rope_scaling": {"type": "yarn", "factor": 2}}, "got 'yarn'"),
         (LLAMA, {"rope_scaling": {"type": "linear"}}, "linear scaling needs factor"),
+        (LLAMA, {"rope_scaling": {"factor": 2}}, "rope_scaling.rope_type: is required"),
         (LLAMA, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
     ],
 )

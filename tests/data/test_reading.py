@@ -53,6 +53,10 @@ def test_records_without_text_are_skipped_and_counted(words, caplog):
     [
         ("a.txt", "1 2\t3 \n\n0 9\n"),
         ("a.jsonl", '{"input_ids": [1, 2, 3]}\n{"text": "0 9"}\n'),
+        (
+            "a.jsonl",
+            '{"text": "a", "input_ids": [1, 2, 3]}\n{"input_ids": [0, 9], "labels": [0, 9]}',
+        ),
     ],
 )
 def test_nothing_is_added_to_token_ids(name, content):
@@ -74,6 +78,8 @@ def test_nothing_is_added_to_token_ids(name, content):
         ("a.jsonl", '{"input_ids": [1, true]}', "True is not a token id"),
         ("a.jsonl", '{"text": "1"}\n{"text": "2', "line 2: not valid JSON"),
         ("a.jsonl", "[" * 100_000, "line 1: not valid JSON"),
+        ("a.jsonl", '{"input_ids": [1, 2], "labels": [-100, 2]}', "labels leaves some tokens out"),
+        ("a.jsonl", '{"input_ids": [1, 0], "attention_mask": [1, 0]}', "attention_mask leaves"),
         ("a.jsonl", "[1, 2]", "expected an object"),
         ("a.jsonl", '{"body": "1"}', "no key 'text', only ['body']"),
     ],
@@ -95,6 +101,12 @@ def test_bad_data_is_named_by_file_and_line(name, content, message):
 def test_a_tokenizer_takes_only_text(words, record, message):
     with pytest.raises(InputError, match=f"line 1: .*{message}"):
         read("a.jsonl", record, words)
+
+
+def test_ids_that_are_read_as_text_get_a_warning_each_time(words, caplog):
+    for content in ("1 2\n3\n", "1 2\n3\n", "1 2\ncat\n"):
+        read("a.txt", content, words)
+    assert caplog.text.count("If they are token ids") == 2
 
 
 def test_the_cache_follows_the_content(tmp_path, monkeypatch):

@@ -69,7 +69,8 @@ sys.exit(5)
 
 def test_training_in_the_cell(built, project, cell, tmp_path, monkeypatch):
     monkeypatch.setattr(runners, "this_machine", lambda *_: (cell, "docker"))
-    scratch_model("model", LLAMA)
+    weights = scratch_model("model", LLAMA) / "model.safetensors"
+    weights.symlink_to(weights.rename(tmp_path / "kept elsewhere"))
     config = write_yaml("config.yaml", tiny_config(Path(), model="model"))
     assert launching.train_in_cell(project, config, ["--data.seq_len", "99"]) == 2
     assert launching.train_in_cell(project, config, ["--train.steps", "2"]) == 0

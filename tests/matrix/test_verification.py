@@ -9,8 +9,8 @@ from jaxproof.errors import InputError
 from jaxproof.matrix import runners
 from jaxproof.matrix.inventory import take_inventory
 from jaxproof.matrix.locking import check_lock
-from jaxproof.matrix.runners.environment import Command
 from jaxproof.matrix.proving import prove_on_device
+from jaxproof.matrix.runners.environment import Command
 from jaxproof.matrix.runners.interpreter import native
 from jaxproof.matrix.verification import verify
 

@@ -58,10 +58,11 @@ FAULTS = {
     ),
     "5 a reset keeps the optimizer": (
         "training/persistence.py",
-        "    return fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed)",
-        """    new = to_arrays(fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed))
-    old = job.source.checkpoint.restore(to_arrays(step.template)) if job.source.checkpoint else {}
-    return from_arrays(step.template, new | {k: v for k, v in old.items() if "/nu/" in k})""",
+        "    return fresh_state(",
+        """    saved = job.source.checkpoint
+    old = saved.restore(to_arrays(step.template)) if saved else {}
+    kept = {name: array for name, array in old.items() if "/nu/" in name}
+    return (lambda *args: from_arrays(step.template, to_arrays(fresh_state(*args)) | kept))(""",
         "test_a_reset_equals",
         "arrays differ",
     ),

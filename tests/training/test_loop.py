@@ -9,7 +9,10 @@ import yaml
 import jaxproof
 from helpers import GPT2, LLAMA, add_tokenizer, read_lines, scratch_model, tiny_config
 from jaxproof.checkpoint.store import Checkpoint
+from jaxproof.convert.description import Description
+from jaxproof.convert.families import override, parse_sizes
 from jaxproof.errors import InputError, JaxproofError
+from jaxproof.training.corpus import Reader, adopt_tokenizer
 from jaxproof.training.evaluation import evaluate_files
 
 
@@ -104,6 +107,32 @@ def test_text_with_another_tokenizer_which_is_then_exported(tmp_path):
         assert evaluate_files(str(model), [config["data"]["train"]], seq_len=8).tokens == 43
 
 
+def test_the_export_stops_at_the_eos_that_it_was_trained_with(tmp_path):
+    (scratch_model("model", LLAMA) / "generation_config.json").write_text('{"eos_token_id": 2}')
+    data = {"tokenizer": str(add_tokenizer("tokenizer", ["a"]))}
+    config = tiny_config(tmp_path, model="model", data=data, model_overrides={"pad_token_id": 7})
+    export = jaxproof.train(config).export
+    for name in ("config.json", "generation_config.json"):
+        written = json.loads((export / name).read_text())
+        assert [written[f"{kind}_token_id"] for kind in ("bos", "eos", "pad")] == [None, 1, 7]
+
+
+def test_a_bare_tokenizer_json_keeps_its_own_rules(caplog):
+    (add_tokenizer("tokenizer", ["a", "b"]) / "tokenizer_config.json").unlink()
+    Path("a.txt").write_text("b a b\n")
+    description = adopt_tokenizer(Description(parse_sizes(GPT2)), "tokenizer")
+    reader = Reader(description=description, passthrough=False, seq_len=3, text_key="text")
+    assert reader.windows(["a.txt"]).take([0]).tokens.tolist() == [[3, 2, 3]]
+    assert "has no EOS token" in caplog.text
+
+
+def test_rotary_overrides_in_either_spelling():
+    scaled = parse_sizes(LLAMA | {"rope_scaling": {"type": "linear", "factor": 2}})
+    parameters = {"rope_type": "linear", "factor": 4, "rope_theta": 50}
+    rotary = override(scaled, {"rope_parameters": parameters}).architecture().rotary
+    assert (rotary.factor, rotary.theta) == (4, 50)
+
+
 def test_overrides_reach_the_export(tmp_path):
     scaling = {"rope_type": "linear", "factor": 2.0}
     overrides = {"rope_scaling": scaling, "max_position_embeddings": 64}
@@ -115,9 +144,18 @@ def test_overrides_reach_the_export(tmp_path):
 @pytest.mark.parametrize(
     ("sections", "messages"),
     [
-        ({"data": {"seq_len": 33, "tokenizer": None}}, ["33 is more than", "has no tokenizer"]),
+        ({"data": {"seq_len": 33}}, ["33 is more than"]),
+        ({"data": {"tokenizer": None}}, ["the model has no tokenizer"]),
+        (
+            {"model": GPT2, "model_overrides": {"n_head": 4}},
+            ["n_head is 4, but the weights have 2"],
+        ),
+        (
+            {"model_overrides": {"rope_teta": 5}, "data": {"seq_len": 33}, "optimizer": {"lr": 1}},
+            ["3 problems", "rope_theta?", "33 is more than", "optimizer.learning_rate?"],
+        ),
+        ({"output": "train.txt/run"}, ["output: can't write to train.txt/run"]),
         ({"model_overrides": {"hidden_size": 32}}, ["hidden_size is 32, but the weights have 16"]),
-        ({"model_overrides": {"rope_teta": 5}}, ["did you mean rope_theta?"]),
         ({"model": LLAMA | {"hiden_size": 8}}, ["did you mean hidden_size?"]),
         ({"model": LLAMA | {"vocab_size": 20}}, ["train.txt, line 1: token id 21 is outside"]),
         ({"train": {"init_from": "model"}}, ["is not a run or a checkpoint"]),
@@ -132,13 +170,12 @@ def test_a_conflict_with_the_model_is_found_before_its_weights_are_read(
     assert not (tmp_path / "run").exists()
 
 
-def test_a_step_that_diverges_is_not_saved(tmp_path):
-    config = tiny_config(tmp_path, optimizer={"learning_rate": 1e30}, checkpoint={"every": 1})
-    with pytest.raises(JaxproofError, match=r"Step \d diverged") as raised:
-        jaxproof.train(config)
-    last = read_lines(tmp_path / "run" / "metrics.jsonl")[-1]["step"]
-    assert f"Step {last + 1} diverged" in str(raised.value)
-    assert not (tmp_path / "run" / "checkpoints" / f"step-{last + 1}").exists()
+@pytest.mark.parametrize(("steps", "sign"), [(1, "made the weights overflow"), (4, "the loss is")])
+def test_a_step_that_diverges_is_not_saved(tmp_path, steps, sign):
+    sections = {"optimizer": {"learning_rate": 1e38}, "checkpoint": {"every": 4}}
+    with pytest.raises(JaxproofError, match=rf"Step \d diverged: .*{sign}"):
+        jaxproof.train(tiny_config(tmp_path, train={"steps": steps}, **sections))
+    assert not {"checkpoints", "hf"} & {path.name for path in (tmp_path / "run").iterdir()}
 
 
 def test_a_users_own_config_yaml_is_not_overwritten(tmp_path):

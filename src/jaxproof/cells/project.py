@@ -47,6 +47,11 @@ class Project:
         return self.root / "envs" / "evidence"
 
     @property
+    def new_evidence(self) -> Path:
+        """Where `verify` writes. An installed package's own folder is not ours to change."""
+        return self.evidence if self.is_checkout else files.cache_home() / "evidence"
+
+    @property
     def dockerfile(self) -> Path:
         return self.root / "containers" / "Dockerfile"
 

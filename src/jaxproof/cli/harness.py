@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxproof import files
 from jaxproof.cli.output import AsJson, print_json
 from jaxproof.errors import UnavailableError
 
@@ -49,8 +48,7 @@ def verify(
     from jaxproof.matrix import report
 
     project = Project.find()
-    default = project.evidence if project.is_checkout else files.cache_home() / "evidence"
-    folder = (evidence or default).resolve()
+    folder = (evidence or project.new_evidence).resolve()
     if oracle is None:
         oracle = project.is_checkout and runner != Runner.native
 

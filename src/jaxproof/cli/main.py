@@ -65,7 +65,7 @@ def reported_errors(*, debug: bool) -> Iterator[None]:
 def _report(error: Exception) -> NoReturn:
     if isinstance(error, JaxproofError):
         message, code = str(error), error.exit_code
-    elif isinstance(error, OSError) and error.filename:
+    elif isinstance(error, OSError) and error.filename and error.strerror:
         bad_path = FileNotFoundError | FileExistsError | NotADirectoryError | PermissionError
         message, code = (
             f"{error.filename}: {error.strerror}.",

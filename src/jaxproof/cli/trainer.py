@@ -20,9 +20,9 @@ def train(
 
     After CONFIG, override any setting with --section.key VALUE.
     """
-    from jaxproof.config.loading import load_config
+    from jaxproof.training.config_checks import load_checked
 
-    settings = load_config(config, context.args)
+    settings = load_checked(config, context.args)
 
     from jaxproof.training import loop
 

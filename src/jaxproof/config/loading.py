@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,16 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 _TEXT_SETTINGS = ("output", "train.init_from", "data.text_key")
 
 
-def load_config(source: ConfigLike, overrides: Sequence[str] = ()) -> Config:
+def load_config(
+    source: ConfigLike,
+    overrides: Sequence[str] = (),
+    *,
+    also: Callable[[Mapping[str, Any]], Iterable[str]] = lambda settings: (),
+) -> Config:
     """Parse a config, or raise one error that lists all of its problems.
 
-    `overrides` are command-line words: `--section.key VALUE` or `--section.key=VALUE`.
+    `overrides` are command-line words: `--section.key VALUE` or `--section.key=VALUE`. `also` finds
+    further problems in the settings as they were written.
     """
     if isinstance(source, Config):
         source = source.model_dump()
@@ -33,7 +39,14 @@ def load_config(source: ConfigLike, overrides: Sequence[str] = ()) -> Config:
         _assign(settings, field, value)
     # A section whose keys are all commented out is YAML's null.
     settings = {key: value for key, value in settings.items() if value is not None}
-    return validate(Config, settings, origin, also=_path_problems(settings))
+    return validate(Config, settings, origin, also=[*_path_problems(settings), *also(settings)])
+
+
+def setting_at(settings: Any, field: str) -> Any:
+    """The value of a dotted `field` in unvalidated settings, or None."""
+    for key in field.split("."):
+        settings = settings.get(key) if isinstance(settings, Mapping) else None
+    return settings
 
 
 def _parse_overrides(words: Sequence[str]) -> Iterator[tuple[str, Any]]:
@@ -81,9 +94,8 @@ def _path_problems(settings: Mapping[str, Any]) -> Iterator[str]:
                 yield f"{field}: {path} does not exist"
 
 
-def _paths_at(settings: Any, field: str) -> list[str]:
-    for key in field.split("."):
-        settings = settings.get(key) if isinstance(settings, Mapping) else None
-    values = settings if isinstance(settings, list | tuple) else [settings]
+def _paths_at(settings: Mapping[str, Any], field: str) -> list[str]:
+    setting = setting_at(settings, field)
+    values = setting if isinstance(setting, list | tuple) else [setting]
     paths = [value for value in values if value and isinstance(value, str | Path)]
     return [os.path.expanduser(path) for path in paths]  # noqa: PTH111

@@ -54,7 +54,7 @@ class TrainConfig(Record):
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
     validate_every: Count = 100
     init_from: Reference | None = None
-    reset_optimizer: bool = False
+    reset_optimizer: bool = Field(default=False, validate_default=True)
 
     # Rules that span fields are field validators, because pydantic skips a model validator when
     # any field is wrong, and the user should hear of every problem at once.
@@ -78,6 +78,11 @@ class TrainConfig(Record):
     def _needs_a_start(cls, reset: bool, info: ValidationInfo) -> bool:
         if reset and info.data.get("init_from", "invalid") is None:
             raise ValueError("needs train.init_from, the run whose weights to keep")
+        if not reset and info.data.get("init_from") and info.data.get("steps", "invalid") is None:
+            raise ValueError(
+                "is false, so init_from counts on from that run's step; set train.steps to the "
+                "step to end at, or set this to true"
+            )
         return reset
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxproof import hub
-from jaxproof.convert.families import parse_config
+from jaxproof.convert.families import TOKEN_IDS, parse_config
 from jaxproof.convert.family import Family
 from jaxproof.errors import InputError
 from jaxproof.files import read_json
@@ -32,21 +32,37 @@ class Description:
 
     @property
     def has_tokenizer(self) -> bool:
-        return any(name in self.companions for name in hub.VOCABULARY_FILES)
+        return self.vocabulary() is not None
+
+    def vocabulary(self) -> bytes | None:
+        """The content of the file that defines the tokenizer."""
+        return next(
+            (self.companions[n] for n in hub.VOCABULARY_FILES if n in self.companions), None
+        )
 
     def with_tokenizer(self, folder: Path) -> Self:
         """The same model, with the tokenizer in `folder` in place of its own."""
         kept = {k: v for k, v in self.companions.items() if k not in hub.TOKENIZER_FILES}
-        tokenizer = _read(folder, hub.TOKENIZER_FILES)
-        # A tokenizer that names no class gets it from the config.json beside it, which we drop.
-        options = (
-            read_json(folder / hub.TOKENIZER_CONFIG) if hub.TOKENIZER_CONFIG in tokenizer else {}
-        )
-        if "tokenizer_class" not in options and (folder / hub.CONFIG).exists():
-            owner = Description.read(folder).settings
-            options["tokenizer_class"] = owner.default_tokenizer
+        tokenizer, options_file = _read(folder, hub.TOKENIZER_FILES), folder / hub.TOKENIZER_CONFIG
+        options = read_json(options_file) if options_file.exists() else {}
+        # Left unnamed, the class would follow from this model's family, and impose its own rules.
+        if "tokenizer_class" not in options:
+            options["tokenizer_class"] = (
+                Description.read(folder).settings.default_tokenizer
+                if (folder / hub.CONFIG).exists()
+                else "PreTrainedTokenizerFast"
+            )
             tokenizer[hub.TOKENIZER_CONFIG] = _encode(options)
         return replace(self, companions=kept | tokenizer)
+
+    def with_token_ids(self, settings: Mapping[str, Any]) -> Self:
+        """Take any special token ids in `settings`, into both of the files that hold them."""
+        ids = {name: settings[name] for name in TOKEN_IDS if name in settings}
+        companions = dict(self.companions)
+        if ids and hub.GENERATION_CONFIG in companions:
+            generation = json.loads(companions[hub.GENERATION_CONFIG])
+            companions[hub.GENERATION_CONFIG] = _encode(generation | ids)
+        return replace(self, settings=self.settings.model_copy(update=ids), companions=companions)
 
     def tokenizer_files(self) -> dict[str, bytes]:
         """The least that transformers needs to load the tokenizer."""

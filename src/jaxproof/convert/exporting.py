@@ -1,5 +1,6 @@
 """Writes a model as a folder that transformers loads."""
 
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -16,6 +17,8 @@ from jaxproof.convert.description import Description
 from jaxproof.convert.model import Model
 from jaxproof.errors import InputError, JaxproofError, first_line, listing
 
+log = logging.getLogger(__name__)
+
 _DTYPES = ("float32", "bfloat16", "float16")
 _MARKER = "jaxproof.json"
 _MARKER_FORMAT = 1
@@ -25,7 +28,7 @@ def save(model: Model, path: str | os.PathLike[str], *, dtype: str | None = None
     """Export `model` to the folder `path`, which appears whole or not at all.
 
     Weights keep their type unless `dtype` names another. An earlier export in `path` is replaced,
-    and files that the user added to it are kept. Any other folder must be empty.
+    and files that the user added to it or changed are kept. Any other folder must be empty.
     """
     folder = Path(path).resolve()
     check_destination(folder, dtype)
@@ -38,8 +41,8 @@ def save(model: Model, path: str | os.PathLike[str], *, dtype: str | None = None
         files.write_files(stage, model.description.files(main_dtype))
         _check_config(stage, tensors)
         _write_weights(stage, tensors)
-        written = sorted(entry.name for entry in stage.iterdir())
-        files.write_json(stage / _MARKER, {"format": _MARKER_FORMAT, "files": written})
+        marker = {"format": _MARKER_FORMAT, "files": files.file_digests(stage)}
+        files.write_json(stage / _MARKER, marker)
         _keep_additions(folder, stage)
     return folder
 
@@ -50,6 +53,11 @@ def check_destination(folder: Path, dtype: str | None = None) -> None:
         raise InputError(f"The dtype should be one of {', '.join(_DTYPES)}, got {dtype!r}.")
     if folder.is_file():
         raise InputError(f"{folder} is a file. An export needs a folder.")
+    if Path.cwd().is_relative_to(folder.resolve()) or folder.is_mount():
+        raise InputError(
+            f"{folder} is the working directory or a mount point, so an export can't take its "
+            "place. Name a folder inside it."
+        )
     if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
         raise InputError(f"{folder} holds files that jaxproof didn't export. Name a new folder.")
 
@@ -89,13 +97,22 @@ def _write_weights(folder: Path, tensors: dict[str, NDArray[Any]]) -> None:
 
 
 def _keep_additions(earlier: Path, stage: Path) -> None:
+    """Carry over what the user added or changed. What is in our way gets another name."""
     if not (earlier / _MARKER).exists():
         return
     ours = files.read_versioned(earlier / _MARKER, _MARKER_FORMAT)["files"]
-    for entry in earlier.iterdir():
-        if entry.name in ours or (stage / entry.name).exists():
+    for entry in sorted(earlier.iterdir(), reverse=True):  # So that older backups keep their names.
+        untouched = (
+            entry.name in ours and entry.is_file() and files.file_digest(entry) == ours[entry.name]
+        )
+        if untouched or entry.name == _MARKER:
             continue
+        target = stage / entry.name
+        while target.exists():
+            target = target.with_name(f"{target.name}.bak")
+        if target.name != entry.name:
+            log.warning("The export replaces %s. Yours is kept as %s.", entry, target.name)
         if entry.is_dir() and not entry.is_symlink():
-            shutil.copytree(entry, stage / entry.name, symlinks=True)
+            shutil.copytree(entry, target, symlinks=True)
         else:
-            shutil.copy2(entry, stage / entry.name, follow_symlinks=False)
+            shutil.copy2(entry, target, follow_symlinks=False)

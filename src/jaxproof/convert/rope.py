@@ -49,11 +49,13 @@ class RotaryFamily(Family):
         parameters = config.pop("rope_parameters", None)
         scaling = config.get("rope_scaling") or parameters or {}
         if isinstance(scaling, dict):
-            scaling = {"rope_type": scaling.get("type", "default")} | scaling
-            for key in config.keys() & {"partial_rotary_factor"}:
-                scaling.setdefault(key, config[key])
+            scaling = dict(scaling)
             if "rope_theta" in scaling:
                 config["rope_theta"] = scaling.pop("rope_theta")
+            if "type" in scaling or not scaling:  # A factor with no type is a mistake.
+                scaling.setdefault("rope_type", scaling.get("type", "default"))
+            if "partial_rotary_factor" in config:
+                scaling.setdefault("partial_rotary_factor", config["partial_rotary_factor"])
         return config | {"rope_scaling": None if scaling == {"rope_type": "default"} else scaling}
 
     def to_config(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jaxproof import files
 from jaxproof.data.readers import Document, is_jsonl, read_documents
-from jaxproof.data.tokenizers import Tokenizer
+from jaxproof.data.tokenizers import Passthrough, Tokenizer
 from jaxproof.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,12 @@ def tokenize(
     index = files.read_versioned(folder / "index.json", FORMAT)
     if index["skipped"]:
         log.warning("Skipped %d records with no text in %s.", index["skipped"], names(paths))
+    if index["ids_as_text"]:
+        log.warning(
+            "There are only numbers in %s, and they are read as text. If they are token ids, set "
+            "the tokenizer to passthrough.",
+            names(paths),
+        )
     return Tokens(
         np.memmap(folder / "ids.bin", _TOKEN, mode="r"),
         np.memmap(folder / "lengths.bin", _LENGTH, mode="r"),
@@ -68,12 +74,14 @@ def _build(
     folder: Path, paths: Sequence[Path], tokenizer: Tokenizer, text_key: str, vocab_size: int
 ) -> None:
     log.info("Tokenizing %s.", names(paths))
-    skipped, digest = 0, hashlib.sha256()
-    everything = (document for path in paths for document in read_documents(path, text_key))
+    as_ids = isinstance(tokenizer, Passthrough)
+    skipped, digest, ids_as_text = 0, hashlib.sha256(), not as_ids
+    everything = (each for path in paths for each in read_documents(path, text_key, as_ids=as_ids))
     with (folder / "ids.bin").open("wb") as ids, (folder / "lengths.bin").open("wb") as lengths:
         for batch in _batches(everything):
             documents = [document for document in batch if document.content is not None]
             skipped += len(batch) - len(documents)
+            ids_as_text = ids_as_text and all(document.looks_like_ids for document in documents)
             encoded = tokenizer.encode(documents) if documents else []
             for document, tokens in zip(documents, encoded, strict=True):
                 _check_vocabulary(document, tokens, vocab_size)
@@ -85,7 +93,13 @@ def _build(
         sizes = {"ids.bin": ids.tell(), "lengths.bin": lengths.tell()}
     if sizes["ids.bin"] == 0:
         raise InputError(f"There is nothing to read in {names(paths)}: every line is empty.")
-    index = {"format": FORMAT, "sizes": sizes, "skipped": skipped, "digest": digest.hexdigest()}
+    index = {
+        "format": FORMAT,
+        "sizes": sizes,
+        "skipped": skipped,
+        "ids_as_text": ids_as_text,
+        "digest": digest.hexdigest(),
+    }
     files.write_json(folder / "index.json", index)
 
 

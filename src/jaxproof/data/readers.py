@@ -38,6 +38,10 @@ class Document:
             raise self.error("the text holds half of a surrogate pair, which is no character.")
         return self.content
 
+    @property
+    def looks_like_ids(self) -> bool:
+        return isinstance(self.content, str) and all(map(_ID.fullmatch, self.content.split()))
+
     def ids(self) -> list[int]:
         if isinstance(self.content, str):
             words = self.content.split()
@@ -57,12 +61,12 @@ def is_jsonl(path: Path) -> bool:
     return path.suffix.lower() in _JSON_SUFFIXES
 
 
-def read_documents(path: Path, text_key: str) -> Iterator[Document]:
+def read_documents(path: Path, text_key: str, *, as_ids: bool = False) -> Iterator[Document]:
     """The documents in `path`. A JSON record whose text is null or blank has the content None."""
     if path.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"{path}: {path.suffix} files are not read. Use plain text or JSONL.")
     for line in _lines(path):
-        yield _record(line, text_key) if is_jsonl(path) else line
+        yield _record(line, text_key, as_ids) if is_jsonl(path) else line
 
 
 def _lines(path: Path) -> Iterator[Document]:
@@ -83,7 +87,7 @@ def _lines(path: Path) -> Iterator[Document]:
             raise InputError(f"{path} is not valid UTF-16. Save the file as UTF-8.") from None
 
 
-def _record(line: Document, text_key: str) -> Document:
+def _record(line: Document, text_key: str, as_ids: bool) -> Document:
     try:
         record = json.loads(line.content)
     except (ValueError, RecursionError) as error:
@@ -91,12 +95,17 @@ def _record(line: Document, text_key: str) -> Document:
         raise line.error(f"not valid JSON ({reason}). Each line should be one object.") from None
     if not isinstance(record, dict):
         raise line.error(f'expected an object such as {{"{text_key}": "..."}}.')
-    key = next((key for key in (text_key, _IDS_KEY) if key in record), None)
+    keys = (_IDS_KEY, text_key) if as_ids else (text_key, _IDS_KEY)
+    key = next((key for key in keys if key in record), None)
     if key is None:
         raise line.error(
             f"there is no key {text_key!r}, only {reprlib.repr(list(record))}. "
             "Set data.text_key to the right one."
         )
     content = record[key]
+    if key == _IDS_KEY and isinstance(content, list):
+        for mask, plain in (("labels", content), ("attention_mask", [1] * len(content))):
+            if record.get(mask) not in (None, plain):
+                raise line.error(f"{mask} leaves some tokens out, but every token is trained on.")
     blank = content == [] or (isinstance(content, str) and not content.strip())
     return Document(line.path, line.line, None if blank else content)

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from typing import Any, Protocol
 from jaxproof import files
 from jaxproof.data.readers import Document
 from jaxproof.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
 
 
 class Tokenizer(Protocol):
@@ -49,6 +52,10 @@ class Pretrained:
         eos = self._tokenizer.eos_token_id
         return [ids if eos is None or ids[-1:] == [eos] else [*ids, eos] for ids in encoded]
 
+    def special_ids(self) -> dict[str, int | None]:
+        names = [f"{kind}_token_id" for kind in ("bos", "eos", "pad")]
+        return {name: getattr(self._tokenizer, name) for name in names}
+
     @cached_property
     def _tokenizer(self) -> Any:
         # Importing transformers takes seconds, which a run whose tokens are cached never spends.
@@ -58,8 +65,11 @@ class Pretrained:
         with tempfile.TemporaryDirectory() as folder:
             files.write_files(Path(folder), self._files)
             try:
-                return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             except Exception as error:  # The tokenizers library raises nothing more exact.
                 raise InputError(
                     f"The tokenizer's files don't load: {first_line(error)}"
                 ) from error
+        if tokenizer.eos_token_id is None:
+            log.warning("The tokenizer has no EOS token, so nothing will separate the documents.")
+        return tokenizer

@@ -1,7 +1,9 @@
 """Runs `jaxproof train` inside a cell, and the main job that `./nox` does."""
 
 import logging
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +29,8 @@ def main_job(project: Project, runner: RunnerName | None, overrides: Sequence[st
     cell, runner = runners.this_machine(project, runner)
     evidence = _local_evidence(project, cell, runner)
     code = _train(project, cell, runner, command) if evidence.status == "verified" else 1
-    report.print_table([report.row(evidence)], project.source_digest())
+    with redirect_stdout(sys.stderr if "--json" in overrides else sys.stdout):
+        report.print_table([report.row(evidence)], project.source_digest())
     return code
 
 
@@ -51,8 +54,17 @@ def _training_command(config: Path, overrides: Sequence[str]) -> Command:
     """Check the config and fetch its models, before anything slow. A cell has no network."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    settings = load_config(config, [word for word in overrides if word != "--json"])
-    reads = [config, *_inputs(settings), *_fetch_models(settings), Path(HF_HUB_CACHE)]
+    settings = load_config(
+        config, [word for word in overrides if word not in ("--json", "--debug")]
+    )
+    inputs = [*_inputs(settings), *_fetch_models(settings)]
+    links = [path for folder in inputs for path in folder.rglob("*") if path.is_symlink()]
+    reads = [
+        config,
+        *inputs,
+        *(link.parent / link.readlink() for link in links),
+        Path(HF_HUB_CACHE),
+    ]
     return Command(
         ["-m", "jaxproof", "train", config.absolute(), *overrides],
         reads=[path for path in reads if path.exists()],

@@ -21,7 +21,7 @@ _STYLES = {"verified": "green", "passed": "green", "broken": "red", "failed": "r
 
 def rows(project: Project) -> list[Row]:
     """A row for each cell, then one for each interpreter that was verified as it was."""
-    evidence = Evidence.all_in(project.evidence)
+    evidence = Evidence.all_in(project.evidence) | Evidence.all_in(project.new_evidence)
     cells = [_cell_row(project, cell, evidence.get(cell.name)) for cell in project.catalog.cells]
     return cells + [row(each) for each in evidence.values() if each.lock_sha256 is None]
 

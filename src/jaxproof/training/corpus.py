@@ -12,6 +12,7 @@ from jaxproof.data import cache
 from jaxproof.data.packing import Windows
 from jaxproof.data.tokenizers import Passthrough, Pretrained
 from jaxproof.errors import InputError
+from jaxproof.training.config_checks import seq_len_problems
 from jaxproof.training.sources import DESCRIPTION_FOLDER, find_checkpoint
 
 
@@ -26,7 +27,9 @@ def adopt_tokenizer(description: Description, reference: str | None) -> Descript
         raise InputError(
             f"{reference} has no tokenizer: none of {', '.join(hub.VOCABULARY_FILES)}."
         )
-    return adopted
+    if adopted.vocabulary() == description.vocabulary():
+        return adopted
+    return adopted.with_token_ids(Pretrained(adopted.tokenizer_files()).special_ids())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +41,9 @@ class Reader:
 
     def problems(self, seq_len_field: str, tokenizer_field: str) -> list[str]:
         """What stops this model from reading data this way, under the user's names for things."""
-        problems, architecture = [], self.description.architecture
-        if self.seq_len > architecture.max_positions:
-            problems.append(
-                f"{seq_len_field}: {self.seq_len} is more than the model's "
-                f"{architecture.max_positions} positions"
-            )
+        problems = list(
+            seq_len_problems(seq_len_field, self.seq_len, self.description.architecture)
+        )
         if not self.passthrough and not self.description.has_tokenizer:
             problems.append(
                 f"{tokenizer_field}: the model has no tokenizer; name a hub id or folder that has "

@@ -11,6 +11,7 @@ from haliax import NamedArray
 
 from jaxproof.config.schema import PASSTHROUGH
 from jaxproof.data.packing import Windows
+from jaxproof.errors import JaxproofError
 from jaxproof.models.architecture import Architecture
 from jaxproof.models.compute import Compute
 from jaxproof.models.decoder import Decoder
@@ -69,6 +70,8 @@ def evaluate(
         total += float(np.sum(np.asarray(_losses(architecture, sharding, weights, *placed), float)))
         count += int(batch.supervised.sum())
     loss = total / count
+    if not math.isfinite(loss):
+        raise JaxproofError(f"The loss is {loss}: the model's weights are not finite, or overflow.")
     return Evaluation(loss, math.exp(min(loss, _LARGEST_EXPONENT)), count)
 
 

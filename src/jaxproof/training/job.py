@@ -45,7 +45,7 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
         description = source.description
     else:
         source = _origin(config)
-        description = adopt_tokenizer(_overridden(source.description, config), data.tokenizer)
+        description = _overridden(adopt_tokenizer(source.description, data.tokenizer), config)
     whole_state = resumed or (train.init_from and not train.reset_optimizer)
 
     reader = Reader(
@@ -111,9 +111,8 @@ def _model_source(config: Config) -> sources.Source:
 
 
 def _overridden(description: Description, config: Config) -> Description:
-    return replace(
-        description, settings=families.override(description.settings, config.model_overrides)
-    )
+    settings = families.override(description.settings, config.model_overrides)
+    return replace(description, settings=settings).with_token_ids(config.model_overrides)
 
 
 def _step(config: Config, description: Description, seq_len: int, sharding: Sharding) -> Step:

@@ -11,12 +11,13 @@ from typing import Any
 
 from jaxproof.checkpoint import retention
 from jaxproof.checkpoint.store import Checkpoint
-from jaxproof.config.loading import ConfigLike, load_config
+from jaxproof.config.loading import ConfigLike
 from jaxproof.config.schema import Config
 from jaxproof.convert.exporting import save
 from jaxproof.convert.model import Model
 from jaxproof.errors import JaxproofError
 from jaxproof.training import persistence
+from jaxproof.training.config_checks import load_checked
 from jaxproof.training.evaluation import evaluate
 from jaxproof.training.job import Job, prepare
 from jaxproof.training.optimizer import learning_rate
@@ -24,7 +25,7 @@ from jaxproof.training.progress import Progress
 from jaxproof.training.provenance import record_stretch
 from jaxproof.training.run_folder import RunFolder
 from jaxproof.training.sharding import Devices, Sharding
-from jaxproof.training.state import TrainState
+from jaxproof.training.state import TrainState, is_finite
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def train(
     `config` is a YAML file's path or a mapping of the same shape. `devices` defaults to all the
     local ones. `on_step` is called with each line of metrics.jsonl once it is written.
     """
-    config = load_config(config)
+    config = load_checked(config)
     run = RunFolder(Path(config.output))
     with run.claimed():
         job, state = _start(run, config, Sharding.over(devices))
@@ -82,10 +83,10 @@ def _start(run: RunFolder, config: Config, sharding: Sharding) -> tuple[Job, Tra
         persistence.check_init_from(job)
         if run.metrics.records():
             log.warning("%s stopped before its first checkpoint, so it starts again.", run.path)
-    _announce(job)
+    done = job.continues.record["step"] if job.continues else 0
+    _announce(job, done)
     state = persistence.starting_state(job)
 
-    done = int(state.step)
     if done < job.steps:
         record_stretch(run.provenance, job, first_step=done + 1)
     run.begin(job.config, done if resumed else -1)
@@ -120,10 +121,7 @@ def _take_step(job: Job, state: TrainState, step: int) -> tuple[TrainState, Metr
     state, measured = job.step(state, batch, rate)
     loss, grad_norm = float(measured.loss), float(measured.grad_norm)
     if not (math.isfinite(loss) and math.isfinite(grad_norm)):
-        raise JaxproofError(
-            f"Step {step} diverged: the loss is {loss} and the gradient's norm {grad_norm}. It was "
-            "not saved. Try a lower optimizer.learning_rate, more warm-up, or float32."
-        )
+        raise _diverged(step, f"the loss is {loss} and the gradient's norm {grad_norm}")
     return state, {
         "step": step,
         "loss": loss,
@@ -133,7 +131,16 @@ def _take_step(job: Job, state: TrainState, step: int) -> tuple[TrainState, Metr
     }
 
 
+def _diverged(step: int, sign: str) -> JaxproofError:
+    return JaxproofError(
+        f"Step {step} diverged: {sign}. It was not saved. "
+        "Try a lower optimizer.learning_rate, more warm-up, or float32."
+    )
+
+
 def _checkpoint(run: RunFolder, job: Job, state: TrainState) -> None:
+    if not is_finite(state):  # The step's own loss was measured before its update.
+        raise _diverged(int(state.step), "its update made the weights overflow")
     # The logs reach the disk first, so that a checkpoint is never ahead of them.
     run.metrics.flush()
     run.validation.flush()
@@ -162,7 +169,10 @@ def _validation_losses(run: RunFolder, job: Job) -> dict[int, float]:
     }
 
 
-def _announce(job: Job) -> None:
+def _announce(job: Job, done: int) -> None:
+    if done == job.steps:
+        log.info("The run has taken its %d steps already. Raise train.steps for more.", done)
+        return
     step, batch_size = job.step, job.config.train.batch_size
     weights = sum(math.prod(axes.values()) for axes in step.architecture.weight_axes().values())
     log.info(
@@ -172,11 +182,13 @@ def _announce(job: Job) -> None:
         step.precision,
         step.sharding.size,
         step.sharding.device.device_kind,
-        job.steps,
+        job.steps - done,
         batch_size,
         job.data.seq_len,
-        job.steps * batch_size / len(job.data),
+        (job.steps - done) * batch_size / len(job.data),
     )
+    if job.config.optimizer.warmup_steps >= job.steps:
+        log.warning("The run ends within its warm-up, so it never reaches its learning rate.")
     if len(job.data) < batch_size:
         log.warning("The data fills only %d windows, so a batch repeats some.", len(job.data))
     if step.architecture.embed_size % step.sharding.size:

@@ -69,6 +69,8 @@ class RunFolder:
             lock.acquire()
         except Timeout:
             raise InputError(f"Another trainer is writing to {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"output: can't write to {self.path}: {error.strerror}.") from None
         try:
             self._check_overwrites()
             yield

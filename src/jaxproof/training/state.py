@@ -57,6 +57,11 @@ def state_template(
     return jax.tree.map(placed, jax.eval_shape(blank), is_leaf=lambda x: isinstance(x, NamedArray))
 
 
+@jax.jit
+def is_finite(state: TrainState) -> jax.Array:
+    return jnp.isfinite(optax.tree.norm(state.weights))
+
+
 def shardings_of(template: TrainState) -> TrainState:
     return jax.tree.map(lambda leaf: leaf.sharding, template)
 

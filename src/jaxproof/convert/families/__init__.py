@@ -11,6 +11,8 @@ from jaxproof.validation import suggestion, validate
 
 FAMILIES: dict[str, type[Family]] = {family.model_type: family for family in (Gpt2, Llama)}
 
+TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+
 
 def parse_config(config: Mapping[str, Any], origin: object) -> Family:
     """Read the content of a config.json."""
@@ -27,9 +29,11 @@ def parse_sizes(model: Mapping[str, Any]) -> Family:
 def override(settings: Family, overrides: Mapping[str, Any]) -> Family:
     """Apply `model_overrides`, which may change no weight's shape."""
     family, config, origin = type(settings), settings.to_config(), "model_overrides"
+    if "rope_parameters" in overrides and "rope_scaling" in config:  # One spelling for the other.
+        config |= {"rope_scaling": None, "rope_parameters": None}
     unknown = _unknown_keys(overrides, family, config)
     changed = validate(family, config | dict(overrides), origin, also=unknown)
-    if changed.architecture().weight_axes() != settings.architecture().weight_axes():
+    if _shapes(changed) != _shapes(settings):
         changes = "; ".join(differences(changed, settings))
         raise InputError(f"model_overrides would change the shapes of the weights: {changes}.")
     return changed
@@ -46,6 +50,14 @@ def differences(asked: Family, stored: Family) -> list[str]:
     ]
 
 
+def _shapes(settings: Family) -> object:
+    architecture = settings.architecture()
+    return (
+        architecture.weight_axes(),
+        architecture.head_size,
+    )  # The axes merge heads and their size.
+
+
 def _family(name: Any, origin: object) -> type[Family]:
     if not isinstance(name, str) or name not in FAMILIES:
         known = ", ".join(FAMILIES)
@@ -54,6 +66,5 @@ def _family(name: Any, origin: object) -> type[Family]:
 
 
 def _unknown_keys(keys: Iterable[str], family: type[Family], present: Iterable[str]) -> list[str]:
-    token_ids = ("bos_token_id", "eos_token_id", "pad_token_id")
-    known = {*family.model_fields, *family.aliases, *token_ids, *present}
+    known = {*family.model_fields, *family.aliases, *TOKEN_IDS, *present}
     return [f"{key}: unknown key{suggestion(key, known)}" for key in keys if key not in known]

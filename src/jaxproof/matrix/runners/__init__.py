@@ -37,7 +37,7 @@ def default_runner(project: Project, cell: Cell) -> RunnerName:
     """docker if an engine answers and has a base to build on, and otherwise venv."""
     try:
         base_image(container.connect(), project, cell.python)
-    except UnavailableError as error:
+    except (UnavailableError, DockerException) as error:
         log.info("%s\nUsing a venv from the same lock.", error)
         return "venv"
     return "docker"
