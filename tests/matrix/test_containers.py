@@ -1,4 +1,4 @@
-"""The oldest cell's image, on a real engine. The venv tests cover the newest."""
+"""The oldest cell's image, on a real engine. test_verification.py runs the proofs in it."""
 
 import json
 import os
@@ -12,7 +12,6 @@ import pytest
 from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_yaml
 from jaxproof.matrix import launching, runners
 from jaxproof.matrix.runners.environment import Command
-from jaxproof.matrix.verification import verify
 
 pytestmark = pytest.mark.slow
 
@@ -35,13 +34,6 @@ def ordinary_user(monkeypatch, tmp_path):
         monkeypatch.setattr(os, "getuid", lambda: 4321)
         monkeypatch.setattr(os, "getgid", lambda: 4322)
     return os.getuid(), os.getgid()
-
-
-def test_the_proofs_pass_in_the_image(built, project, cell):
-    evidence = verify(project, cell, "docker", use_oracle=False)
-    assert evidence.status == "verified", evidence.rungs
-    assert (evidence.runner, evidence.image) == ("docker", built.image)
-    assert (evidence.proofs.corpus.origin, evidence.proofs.skipped) == ("shipped", 0)
 
 
 def test_the_image_runs_as_a_user_who_is_not_root(engine, built):

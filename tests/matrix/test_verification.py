@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from pathlib import Path
 
@@ -24,13 +25,18 @@ def edit_lock(project, cell, pattern, replacement):
     path.write_text(text)
 
 
-def test_the_proofs_pass_in_a_venv_and_the_oracle_agrees(cli, project):
-    cell, _ = runners.this_machine(project, "venv")
-    code, out, err = cli("verify", cell.name, "--runner", "venv", "--evidence", "found", "--json")
+def test_the_proofs_pass_in_a_cell_and_the_oracle_agrees(cli, project):
+    """In the oldest cell's image, since the other tests run in the newest. Failing that, a venv."""
+    cell = project.catalog.cells[0]
+    runner = "docker" if os.environ.get("CI") else runners.default_runner(project, cell)
+    if runner == "venv":
+        cell, _ = runners.this_machine(project, runner)
+    code, out, err = cli("verify", cell.name, "--runner", runner, "--evidence", "found", "--json")
     assert code == 0, err
     assert [row["status"] for row in json.loads(out)["cells"]] == ["verified"]
     evidence = Evidence.all_in(Path("found"))[cell.name]
-    assert (evidence.runner, evidence.source_sha256) == ("venv", project.source_digest())
+    assert (evidence.runner, evidence.source_sha256) == (runner, project.source_digest())
+    assert (evidence.image is not None) == (runner == "docker")
     proofs = evidence.proofs
     assert (proofs.corpus.origin, proofs.failed, proofs.skipped) == ("oracle", 0, 0)
     assert proofs.exports_loaded_by_oracle > proofs.corpus.cases >= 12
