@@ -20,6 +20,7 @@ import argparse
 import functools
 import logging
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -33,7 +34,7 @@ sys.path.insert(0, str(SOURCE))
 from jaxproof.cells.project import Project
 from jaxproof.cli.main import main, reported_errors
 from jaxproof.errors import InputError
-from jaxproof.matrix import launching, locking, publishing, report, runners
+from jaxproof.matrix import hazard_trials, launching, locking, publishing, report, runners
 from jaxproof.matrix.oracle import Oracle
 from jaxproof.matrix.reproducing import build_twice
 from jaxproof.matrix.runners.interpreter import build_venv
@@ -73,11 +74,11 @@ def names(words: list[str]) -> list[str]:
     return [word for word in words if word != "--debug"]
 
 
-def command(session: nox.Session) -> int:
+def command(session: nox.Session, *first: str) -> int:
     """Run the `jaxproof` command of the session's name."""
     os.chdir(session.invoked_from)
     try:
-        main([session.name, *session.posargs])
+        main([session.name, *first, *session.posargs])
     except SystemExit as exit:
         return exit.code
     return 0
@@ -191,6 +192,21 @@ def gate(session: nox.Session) -> int:
 def bisect(session: nox.Session) -> int:
     """Find the pins that break a test. Takes the arguments of `jaxproof bisect`."""
     return command(session)
+
+
+@session
+def doctor(session: nox.Session) -> int:
+    """Examine the `python` on the path, or take the arguments of `jaxproof doctor`."""
+    inputs = ("--python", "--requirements", "--explain")
+    if any(word.startswith(inputs) for word in session.posargs):
+        return command(session)
+    return command(session, "--python", shutil.which("python") or "python3")
+
+
+@session
+def hazards(session: nox.Session) -> None:
+    """Reproduce the doctor's hazards, and try their remedies: -- [ID ...]"""
+    hazard_trials.reproduce(project, names(session.posargs))
 
 
 @session

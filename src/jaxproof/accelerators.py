@@ -2,48 +2,82 @@
 
 import os
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
+
+from jaxproof.errors import UnavailableError
 
 REQUIRED = "JAXPROOF_ACCELERATOR"
 """The variable with which a cell says what it trains on. The trainer accepts nothing else."""
 
 _DRIVER_FLOORS = {"cuda11": "450.80.02", "cuda12": "525.60.13", "cuda13": "580"}
-_CAPABILITY_FLOORS = {"cuda13": "7.5"}
-_GPU_QUERY = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+_CAPABILITY_FLOORS = {"cuda12": "5.2", "cuda13": "7.5"}
 _GOOGLE = "0x1ae0"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    driver: str
+    capability: str = "[N/A]"
+
+    def unsuited_to(self, cuda: str) -> str | None:
+        if _is_below(self.driver, floor := _DRIVER_FLOORS[cuda]):
+            return (
+                f"{cuda} needs NVIDIA driver {floor} or later, and this machine has {self.driver}."
+            )
+        if _is_below(self.capability, floor := _CAPABILITY_FLOORS.get(cuda, "0")):
+            has = f"the {self.name} has {self.capability}"
+            return f"{cuda} needs compute capability {floor}, and {has}."
+        return None
 
 
 def obstacle(accelerator: str) -> str | None:
     """Why this machine can't run a cell on `accelerator`, or None if it can."""
     if accelerator == "tpu":
         return None if _has_tpu() else "This machine has no TPU."
-    return _gpu_obstacle(accelerator) if accelerator.startswith("cuda") else None
+    try:
+        present = gpus() if accelerator.startswith("cuda") else []
+    except UnavailableError as error:
+        return str(error)
+    return next(filter(None, (gpu.unsuited_to(accelerator) for gpu in present)), None)
+
+
+def gpus() -> list[Gpu]:
+    """Raises `UnavailableError` if there is none that works."""
+    fields = ["name", "driver_version", "compute_cap"]
+    done = _query(fields)
+    if "compute_cap" in done.stdout + done.stderr:  # An old driver refuses that field.
+        done = _query(fields := fields[:2])
+    rows = [line.rsplit(", ", len(fields) - 1) for line in done.stdout.splitlines()]
+    found = [Gpu(*row) for row in rows if len(row) == len(fields)]
+    if done.returncode != 0 or not found:
+        said = (done.stdout + done.stderr).strip().partition("\n")[0]
+        raise UnavailableError(f"nvidia-smi found no usable GPU. {said}".strip())
+    return found
 
 
 def keep_libtpu_offline() -> None:
-    """Tell libtpu what it would otherwise ask a cloud's metadata server as it starts."""
-    os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-8")
-    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
+    os.environ.update(offline_libtpu_variables())
 
 
-def _gpu_obstacle(cuda: str) -> str | None:
+def offline_libtpu_variables() -> dict[str, str]:
+    """They tell libtpu what it would otherwise ask a cloud's metadata server as it starts."""
+    answers = {"TPU_ACCELERATOR_TYPE": "v5litepod-8", "TPU_WORKER_HOSTNAMES": "localhost"}
+    kept = {name: os.environ.get(name, answer) for name, answer in answers.items()}
+    return {"TPU_SKIP_MDS_QUERY": "1", **kept}
+
+
+def _query(fields: list[str]) -> "subprocess.CompletedProcess[str]":
+    command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
     try:
-        done = subprocess.run(_GPU_QUERY, capture_output=True, text=True, timeout=20)
+        return subprocess.run(command, capture_output=True, text=True, timeout=20)
     except FileNotFoundError:
-        return "This machine has no NVIDIA GPU, or no driver for it: there is no nvidia-smi."
+        raise UnavailableError(
+            "This machine has no NVIDIA GPU, or no driver for it: there is no nvidia-smi."
+        ) from None
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"nvidia-smi did not answer: {error}."
-    gpus = [line.rsplit(", ", 2) for line in done.stdout.splitlines() if line.count(", ") >= 2]
-    if done.returncode != 0 or not gpus:
-        said = (done.stdout + done.stderr).strip().partition("\n")[0]
-        return f"nvidia-smi found no usable GPU. {said}".strip()
-    for name, driver, capability in gpus:
-        if _is_below(driver, floor := _DRIVER_FLOORS[cuda]):
-            return f"{cuda} needs NVIDIA driver {floor} or later, and this machine has {driver}."
-        if _is_below(capability, floor := _CAPABILITY_FLOORS.get(cuda, "0")):
-            return f"{cuda} needs compute capability {floor}, and the {name} has {capability}."
-    return None
+        raise UnavailableError(f"nvidia-smi did not answer: {error}.") from None
 
 
 def _is_below(version: str, floor: str) -> bool:

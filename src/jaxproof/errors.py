@@ -1,6 +1,13 @@
 """The errors that reach a user as a short message rather than as a traceback."""
 
+import re
 from collections.abc import Sequence
+
+COLOR = re.compile(r"\x1b\[[\d;]*m")
+
+# The margins that pytest and exception groups put before a line.
+_MARGIN = re.compile(r"^(E {3,}| +[|+] )")
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: .*)?")
 
 
 class JaxproofError(Exception):
@@ -31,3 +38,19 @@ def listing(title: str, items: Sequence[str], *, limit: int | None = None) -> st
 def first_line(error: BaseException) -> str:
     """The gist of another library's error."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def last_exception(output: str) -> str | None:
+    """The first line of the last exception that a process printed."""
+    found, in_traceback = None, False
+    for raw in COLOR.sub("", output).splitlines():
+        line = _MARGIN.sub("", raw).rstrip()
+        if line.endswith("Traceback (most recent call last):"):
+            in_traceback = True
+        elif (
+            _EXCEPTION.fullmatch(line)
+            or (in_traceback and line[:1].strip())
+            or re.match(r"E {3,}(assert|Failed:) ", raw)
+        ):
+            found, in_traceback = line[:1000], False
+    return found

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from jaxproof.doctor.libraries import _decode
+from jaxproof.doctor.probe.native import _resolve
 from jaxproof.proofs import libraries
 
 BUILT = {"CUDA runtime": (12, 9, 0), "cuDNN": (9, 10, 2), "cuBLAS": (12, 9, 1)}
@@ -32,7 +34,7 @@ def test_loaded_versions_against_the_plugins(loaded, problem):
     ("number", "version"), [(91002, (9, 10, 2)), (90501, (9, 5, 1)), (8902, (8, 9, 2))]
 )
 def test_cudnns_version_numbers(number, version):
-    assert libraries._decode(number, 10000, 100) == version
+    assert _decode(number, 10000, 100) == version
 
 
 def test_the_distribution_whose_file_is_on_disk_is_named(tmp_path, monkeypatch):
@@ -62,7 +64,7 @@ def test_a_symbol_that_nothing_defines_is_named(tmp_path):
     content = sound.read_bytes()
     assert b"PyErr_Format" in content
     (tmp_path / "needy.so").write_bytes(content.replace(b"PyErr_Format", b"cudnnMissing"))
-    found = libraries.Findings()
-    libraries._resolve_symbols([sound, tmp_path / "needy.so"], found)
-    assert found.files_resolved == 1
-    assert found.problems == ["needy.so does not load: needy.so: undefined symbol: cudnnMissing"]
+    assert _resolve([sound, tmp_path / "needy.so"]) == {
+        "resolved": [str(sound)],
+        "unresolved": {str(tmp_path / "needy.so"): "needy.so: undefined symbol: cudnnMissing"},
+    }

@@ -21,6 +21,13 @@ PLUGINS: dict[Accelerator, str] = {
 }
 """The distribution without which JAX would quietly use the CPU."""
 
+TRAINING_SESSIONS = {
+    "cpu": "train_cpu",
+    "cuda12": "train_gpu_cuda12",
+    "cuda13": "train_gpu_cuda13",
+    "tpu": "train_tpu",
+}
+
 DEBIAN = {"3.11": "bookworm", "3.13": "trixie"}
 """The release whose own Python is this one."""
 
@@ -54,6 +61,10 @@ class Cell(Record):
         """What the cell asks for, beyond jaxproof's own dependencies."""
         extra = "" if self.accelerator == "cpu" else f"[{self.accelerator}]"
         return [f"jax{extra}=={self.jax}", *self.pins]
+
+    @property
+    def training_command(self) -> str:
+        return f"./nox -s {TRAINING_SESSIONS[self.accelerator]} -- CONFIG --cell {self.name}"
 
     @property
     def procedure_digest(self) -> str | None:

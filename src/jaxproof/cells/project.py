@@ -89,6 +89,10 @@ class Project:
         return self.root / "envs" / "published.json"
 
     @property
+    def reproductions(self) -> Path:
+        return self.root / "envs" / "reproductions.json"
+
+    @property
     def dockerfile(self) -> Path:
         return self.root / "containers" / "Dockerfile"
 

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from jaxproof import __version__
-from jaxproof.cli import bisection, gating, harness, trainer
+from jaxproof.cli import bisection, diagnosis, gating, harness, trainer
 from jaxproof.cli.output import show_logs
 from jaxproof.errors import JaxproofError, first_line
 
@@ -23,6 +23,7 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
 )
 app.command("eval")(trainer.evaluate)
 app.command()(trainer.export)
+app.command()(diagnosis.doctor)
 app.command()(harness.verify)
 app.command()(harness.matrix)
 app.command()(gating.gate)

@@ -24,9 +24,13 @@ def train(
 
     settings = load_checked(config, context.args)
 
-    from jaxproof.training import loop
+    from jaxproof.doctor import preflight
 
-    result = loop.train(settings)
+    preflight.check(Path(settings.output))
+    with preflight.explained():
+        from jaxproof.training import loop
+
+        result = loop.train(settings)
     if as_json:
         print_json(asdict(result))
         return

@@ -8,10 +8,9 @@ from typing import Any
 from jaxproof import files
 from jaxproof.cells.cell import Accelerator
 from jaxproof.cells.evidence import Compilation, Libraries, Rung, failed, passed
-from jaxproof.errors import JaxproofError, listing
+from jaxproof.errors import JaxproofError, last_exception, listing
 from jaxproof.matrix.runners.environment import Command, Environment
 
-_ERROR = re.compile(r"^[\w.]*(Error|Exception)\b.*", re.M)
 _LONGEST_ERROR = 400
 
 
@@ -65,6 +64,5 @@ def ask(
 def _last_error(output: Path, code: int) -> str:
     """Evidence is published, so the error is given without the folders of this machine."""
     text = output.read_text(encoding="utf-8", errors="replace").strip()
-    errors = [match[0] for match in _ERROR.finditer(text)]
-    error = errors[-1] if errors else f"Python exited with {code}. {text.rpartition(chr(10))[2]}"
+    error = last_exception(text) or f"Python exited with {code}. {text.rpartition(chr(10))[2]}"
     return re.sub(r"/[^\s'\"(]*/site-packages/", "", error).strip()[:_LONGEST_ERROR]

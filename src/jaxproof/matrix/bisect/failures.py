@@ -3,10 +3,8 @@
 import re
 from dataclasses import dataclass
 
-# The margins that pytest and exception groups put before a line.
-_MARGIN = re.compile(r"^(E {3,}| +[|+] )")
-_COLOR = re.compile(r"\x1b\[[\d;]*m")
-_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)(: .*)?")
+from jaxproof.errors import last_exception
+
 _INCIDENTAL = re.compile(
     r"""
       [^\s'"(]*/[^\s'")]*              # A path.
@@ -51,15 +49,4 @@ class Run:
     def _exception(self) -> str | None:
         if self.code is None or self.code < 0:  # Whatever it printed is not what ended it.
             return None
-        found, in_traceback = None, False
-        for raw in _COLOR.sub("", self.output).splitlines():
-            line = _MARGIN.sub("", raw).rstrip()
-            if line.endswith("Traceback (most recent call last):"):
-                in_traceback = True
-            elif (
-                _EXCEPTION.fullmatch(line)
-                or (in_traceback and line[:1].strip())
-                or re.match(r"E {3,}(assert|Failed:) ", raw)
-            ):
-                found, in_traceback = line[:1000], False
-        return found
+        return last_exception(self.output)

@@ -1,8 +1,7 @@
 """Reads pin lists as people have them: requirements files, `pip freeze` and `pip list`."""
 
-import codecs
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from jaxproof import pin_files
 from jaxproof.cells.lock import Pins
 from jaxproof.errors import InputError
 
@@ -25,12 +25,6 @@ _FOR_UV = {"--index-url", "--extra-index-url", "--no-index", "--no-binary", "--o
 _IGNORED = {"--pre", "--prefer-binary", "--require-hashes", "--trusted-host", "--use-feature"}
 
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
-_COMMENT = re.compile(r"(^|\s)#.*")
-_TRAILING_OPTIONS = re.compile(r"\s--(hash|config-settings|global-option)\b.*")
-_PIP_CHATTER = re.compile(
-    r"Package\s+Version\b.*|-{3,}[-\s]*|(\[notice\]|WARNING:|Using Python) .*"
-)
-_TABLE_ROW = re.compile(r"([A-Za-z0-9][\w.-]*)\s+(\d[\w.!+-]*)(\s.*)?")
 _LOCATION = re.compile(r"[./]|[\w+]+://")
 
 
@@ -58,7 +52,8 @@ class PinList:
         return [f"{name}{extras.get(name, '')}=={pin}" for name, pin in self.pins.items()]
 
     def _read(self, path: Path, markers: Mapping[str, str], parents: tuple[Path, ...]) -> None:
-        for where, line in _entries(path):
+        for entry in pin_files.entries(pin_files.read_text(path), path):
+            where, line = entry.where, entry.text
             if not (match := _OPTION.fullmatch(line)):
                 self._add_requirement(line, where, markers)
                 continue
@@ -117,32 +112,3 @@ class PinList:
                 "`pip list --format=freeze` does."
             )
         self.loose[line] = where
-
-
-def _entries(path: Path) -> Iterator[tuple[str, str]]:
-    """Where each entry starts, and the entry as one line of a requirements file."""
-    pending, start, editable_column = "", 0, -1
-    for number, raw in enumerate([*_decode(path).splitlines(), ""], 1):
-        start = start if pending else number
-        pending += _COMMENT.sub("", raw).rstrip()
-        if pending.endswith("\\"):
-            pending = pending[:-1] + " "
-            continue
-        line, pending = _TRAILING_OPTIONS.sub("", pending).strip(), ""
-        if _PIP_CHATTER.fullmatch(line):
-            editable_column = max(editable_column, raw.find("Editable project location"))
-            continue
-        if row := _TABLE_ROW.fullmatch(line):
-            editable = editable_column > 0 and raw[editable_column:].partition("  ")[0].strip()
-            line = f"-e {editable}" if editable else f"{row[1]}=={row[2]}"
-        if line:
-            yield f"{path}, line {start}", line
-
-
-def _decode(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell writes.
-    return content.decode("utf-16" if wide else "utf-8-sig", errors="replace")

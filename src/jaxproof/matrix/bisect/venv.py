@@ -25,7 +25,7 @@ _DESCRIBE = (
 class Venv:
     def __init__(self, scratch: Path, version: str) -> None:
         self.scratch, self._folder = scratch, scratch / "venv"
-        self._python = self._folder / "bin" / "python"
+        self.python = self._folder / "bin" / "python"
         self._base = find_python(version) or version
         try:
             self._empty()
@@ -34,7 +34,7 @@ class Venv:
                 f"Python {version} is not installed, and uv could not download it. "
                 "Install it, or choose another with --python."
             ) from error
-        full, self._site = json.loads(subprocess.check_output([self._python, "-Ic", _DESCRIBE]))
+        full, self._site = json.loads(subprocess.check_output([self.python, "-Ic", _DESCRIBE]))
         self.markers = {key: str(value) for key, value in default_environment().items()} | {
             "python_version": ".".join(full.split(".")[:2]),
             "python_full_version": full,
@@ -48,7 +48,7 @@ class Venv:
         self.pip("sync", "-", "--allow-empty-requirements", lines=lines)
 
     def pip(self, *arguments: str, lines: Sequence[str]) -> str:
-        return uv("pip", *arguments, "--python", self._python, stdin="\n".join(lines))
+        return uv("pip", *arguments, "--python", self.python, stdin="\n".join(lines))
 
     def distributions(self) -> list[Distribution]:
         # Not `distributions()`, which caches a folder's listing by its modification time.
@@ -56,7 +56,7 @@ class Venv:
 
     def variables(self) -> dict[str, str]:
         """The caller's environment, with this venv activated."""
-        path = os.pathsep.join([str(self._python.parent), *os.get_exec_path()])
+        path = os.pathsep.join([str(self.python.parent), *os.get_exec_path()])
         inherited = {key: value for key, value in os.environ.items() if key != "PYTHONHOME"}
         return inherited | {"PATH": path, "VIRTUAL_ENV": str(self._folder)}
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jaxproof.cells import row as schema
-from jaxproof.cells.cell import PLUGINS, Cell, KnownBroken, Unsupported
+from jaxproof.cells.cell import PLUGINS, TRAINING_SESSIONS, Cell, KnownBroken, Unsupported
 from jaxproof.cells.evidence import RUNGS, Evidence
 from jaxproof.cells.lock import Pins, cudnn_in
 from jaxproof.cells.project import Project
@@ -12,12 +12,6 @@ from jaxproof.cells.published import Published
 Row = dict[str, Any]
 """A `cells.row.Row`, as JSON has it."""
 
-TRAINING_SESSIONS = {
-    "cpu": "train_cpu",
-    "cuda12": "train_gpu_cuda12",
-    "cuda13": "train_gpu_cuda13",
-    "tpu": "train_tpu",
-}
 _HEADLINE_PINS = (
     *("jax", "jaxlib", *PLUGINS.values(), "nvidia-cudnn-cu12", "nvidia-cudnn-cu13"),
     *("haliax", "marin-haliax", "transformers", "torch"),
@@ -43,13 +37,13 @@ def row(evidence: Evidence) -> Row:
 
 
 def cell_row(project: Project, cell: Cell, evidence: Evidence | None) -> Row:
-    """Evidence counts only while it is for the cell's lock."""
+    """Evidence counts only while it is for the cell as it now is."""
     lock = project.lock(cell.name)
-    is_locked = lock.path.exists()
     fields = cell.model_dump(include={"name", "accelerator", "jax", "python", "reason", "remedy"})
-    fields |= _versions(lock.pins() if is_locked else {}, cell.accelerator)
-    if evidence is None or not is_locked or evidence.lock_sha256 != lock.digest:
-        why = "Its lock has changed since it was verified." if evidence else "It has no evidence."
+    fields |= _versions(lock.pins() if lock.path.exists() else {}, cell.accelerator)
+    change = evidence and project.change_since(cell, evidence)
+    if evidence is None or change:
+        why = f"{change} since it was verified." if change else "It has no evidence."
         fields |= {"status": "unverified", **_nothing_ran(why)}
     else:
         fields |= _shown(evidence) | {"surprise": evidence.surprise(cell)}
@@ -58,8 +52,7 @@ def cell_row(project: Project, cell: Cell, evidence: Evidence | None) -> Row:
     if isinstance(cell, KnownBroken) or cell.accelerator not in TRAINING_SESSIONS:
         kind, command = "known_broken", f"./nox -s verify -- {cell.name}"
     else:
-        session = TRAINING_SESSIONS[cell.accelerator]
-        kind, command = "cell", f"./nox -s {session} -- CONFIG --cell {cell.name}"
+        kind, command = "cell", cell.training_command
     return _checked(kind=kind, command=command, **fields)
 
 

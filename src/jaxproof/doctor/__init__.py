@@ -1,0 +1,1 @@
+"""Facts about an environment, then rules, then findings. Start at `examination.py`."""

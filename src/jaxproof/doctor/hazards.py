@@ -1,0 +1,139 @@
+"""The content of hazards.yaml: known failures, and how versions or a log give each away."""
+
+import datetime
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from jaxproof.cells.cell import Name
+from jaxproof.doctor.problems import Problem, Remedy, Severity
+from jaxproof.doctor.versions import ABSENT, ANY, TEMPLATE, Versions
+from jaxproof.validation import Record, validate
+
+FILE = Path(__file__).with_name("hazards.yaml")
+
+
+def _condition(text: str) -> str:
+    if text not in (ANY, ABSENT):
+        SpecifierSet(TEMPLATE.sub("1.0", text))
+    return text
+
+
+def _remedy(remedy: Remedy) -> Remedy:
+    if remedy == Remedy():
+        raise ValueError("should do something")
+    for text in remedy.install:
+        Requirement(TEMPLATE.sub("1.0", text))
+    return remedy
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, dict) else value
+
+
+Conditions = dict[str, Annotated[str, AfterValidator(_condition)]]
+
+
+class Reproduction(Record):
+    python: Annotated[str, Field(pattern=r"^3\.\d+$")]
+    date: datetime.date  # Whatever `install` leaves open is no newer than this.
+    install: tuple[str, ...]
+    then: tuple[str, ...] = ()  # Lines for bash, which do what no resolver would.
+    script: str
+
+
+class Hazard(Record):
+    """docs/doctor.md explains the fields."""
+
+    id: Name
+    severity: Severity = "error"
+    problem: str
+    when: Annotated[tuple[Conditions, ...], BeforeValidator(_as_list)] = ()
+    users: Conditions | None = None
+    blame: tuple[Name, ...]
+    symptoms: tuple[str, ...] = ()
+    remedy: Annotated[Remedy, AfterValidator(_remedy)]
+    covers: tuple[Name, ...] = ()
+    source: Annotated[str, Field(pattern=r"^https://\S+$")]
+    reproduction: Reproduction | None = None
+    not_reproduced: str | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if not self.when and not self.symptoms:
+            raise ValueError("needs `when` or `symptoms`")
+        if (self.reproduction is None) == (self.not_reproduced is None):
+            raise ValueError("needs either `reproduction` or `not_reproduced`")
+        return self
+
+    def in_versions(self, versions: Versions) -> Iterator[Problem]:
+        """What follows from the versions alone. One that is unknown meets no condition."""
+        if not any(all(_answers(each, versions)) for each in self.when):
+            return
+        if self.users is None:
+            yield self.as_problem(versions)
+        for user, affected in (self.users or {}).items():
+            if versions.meets(user, affected):
+                yield self.as_problem(versions, user)
+
+    def is_ruled_out(self, versions: Versions) -> bool:
+        return bool(self.when) and all(False in _answers(each, versions) for each in self.when)
+
+    def search(self, log: str) -> re.Match[str] | None:
+        """A terminal may have wrapped the line at any space."""
+        matches = (re.search(each.replace(" ", r"\s+"), log) for each in self.symptoms)
+        return next(filter(None, matches), None)
+
+    def as_problem(self, versions: Versions, user: str | None = None) -> Problem:
+        """`user` is the package that calls what was removed, if this hazard is a removal."""
+        blamed = tuple(name for name in self.blame if name in versions) or self.blame
+        text, remedy = self.problem, self.remedy
+        if user and self.users is not None:
+            blamed, text = (user,), f"{text} {user} uses it."
+            if fixed := self._fixed_in(user, versions):
+                # Otherwise the newer package would bring a newer JAX, and leave its plugin behind.
+                held = ("jax=={jax}",) if versions.exact("jax") else ()
+                remedy = Remedy(install=(f"{user}>={fixed}", *held))
+        named = [key.partition("+")[0] for each in self.when for key in each]
+        involved = tuple(dict.fromkeys([*named, *self.blame]))
+        return Problem(
+            self.id, self.severity, blamed, text, remedy, involved, None, self.source, self.covers
+        )
+
+    def _fixed_in(self, user: str, versions: Versions) -> str | None:
+        affected = (self.users or {}).get(user, ANY)
+        if affected == ANY or versions.meets(user, affected) is False:
+            return None
+        return next((each.version for each in SpecifierSet(affected) if each.operator == "<"), None)
+
+
+class _File(Record):
+    hazards: tuple[Hazard, ...]
+
+    @model_validator(mode="after")
+    def _ids_differ(self) -> Self:
+        ids = [hazard.id for hazard in self.hazards]
+        if repeated := sorted({each for each in ids if ids.count(each) > 1}):
+            raise ValueError(f"more than one has the id {', '.join(repeated)}")
+        return self
+
+
+@cache
+def known_hazards() -> Sequence[Hazard]:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # Ten times as fast.
+    return validate(_File, yaml.load(FILE.read_bytes(), loader), FILE).hazards
+
+
+def hazards_in(versions: Versions) -> list[Problem]:
+    return [problem for hazard in known_hazards() for problem in hazard.in_versions(versions)]
+
+
+def _answers(conditions: Mapping[str, str], versions: Versions) -> list[bool | None]:
+    return [versions.meets(key, condition) for key, condition in conditions.items()]

@@ -1,0 +1,110 @@
+"""An interpreter's packages, and what is wrong with them that shows without importing any."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from jaxproof.doctor.probing import Prober
+from jaxproof.doctor.problems import Problem, Remedy
+from jaxproof.errors import InputError
+
+_ACCELERATOR_FILE = re.compile(r"(nvidia|libtpu|jax).*\.so")
+# Careless wheels put these at the top of site-packages, and nothing imports them from there.
+_STRAY = re.compile(r"(tests?|docs?|examples?|scripts?|benchmarks?|build|\.\.)/|[^/]+/__init__\.py")
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What `probe.survey.take` returns."""
+
+    executable: str
+    python: str
+    versions: Mapping[str, str]
+    requirements: Mapping[str, Sequence[str]]
+    shared_libraries: Mapping[str, Sequence[str]]  # By distribution.
+    modules: Mapping[str, Sequence[str]]  # And the distributions that own each.
+    clashes: Sequence[Mapping[str, Any]]
+    library_path: str
+
+    @classmethod
+    def of(cls, prober: Prober) -> Self:
+        (outcome,) = prober.run(["survey.take"])
+        if outcome.failure:
+            said = (outcome.output + "\n" + outcome.error).strip().splitlines()
+            cause = said[-1] if outcome.failure == "raised" else ", ".join(filter(None, said[-3:]))
+            raise InputError(
+                f"{prober.python} could not list its packages. It should be a Python of 3.9 or "
+                f"later. It ended with: {cause[-300:]}"
+            )
+        return cls(**outcome.value)
+
+    def owners(self, file: str) -> tuple[str, ...]:
+        """The distributions that have a shared library of this file's name."""
+        name = Path(file).name
+        libraries = self.shared_libraries.items()
+        return tuple(owner for owner, paths in libraries if name in (Path(p).name for p in paths))
+
+    def overwritten_files(self) -> Iterator[Problem]:
+        """Code that two distributions both install, with different content."""
+        reported = set()
+        for clash in sorted(self.clashes, key=lambda c: not _ACCELERATOR_FILE.match(c["path"])):
+            owners = clash["owners"]
+            if _STRAY.match(clash["path"]) or frozenset(owners) in reported:
+                continue
+            reported.add(frozenset(owners))
+            winner = next((name for name in owners if owners[name] == clash["found"]), None)
+            losers = sorted(name for name in owners if owners[name] != clash["found"])
+            # Uninstalling either takes the files of both.
+            kept = winner or losers[0]
+            dropped = tuple(name for name in losers if name != kept)
+            text = f"{winner or 'Something'} has overwritten files of {' and '.join(losers)}."
+            yield Problem(
+                "overwritten-files",
+                "error" if _ACCELERATOR_FILE.match(clash["path"]) else "warning",
+                tuple(sorted(owners)),
+                text,
+                Remedy(uninstall=dropped, reinstall=(kept,)),
+                seen=f"{clash['path']} belongs to each.",
+            )
+
+    def shadowed_libraries(self, loaded: Sequence[str] | None = None) -> Iterator[Problem]:
+        """NVIDIA's libraries that LD_LIBRARY_PATH offers ahead of the wheels' own.
+
+        If it is known which files were `loaded`, only those count.
+        """
+        wheels = {
+            Path(path).name: Path(path)
+            for owner, paths in self.shared_libraries.items()
+            for path in paths
+            if owner.startswith("nvidia-")
+        }
+        folders = [folder for folder in self.library_path.split(":") if folder]
+        rivals = [
+            rival
+            for own in wheels.values()
+            if (rival := _rival(folders, own))
+            and (loaded is None or str(rival.resolve()) in loaded)
+        ]
+        if not rivals:
+            return
+        kept = ":".join(
+            folder
+            for folder in folders
+            if not any(_rival([folder], wheels[rival.name]) for rival in rivals)
+        )
+        run = f"export LD_LIBRARY_PATH={shlex.quote(kept)}" if kept else "unset LD_LIBRARY_PATH"
+        owners = dict.fromkeys(owner for rival in rivals for owner in self.owners(rival.name))
+        more = f" and {len(rivals) - 1} more" * (len(rivals) > 1)
+        text = f"LD_LIBRARY_PATH puts {rivals[0]}{more} ahead of what the wheels installed."
+        yield Problem("shadowed-library", "warning", tuple(owners), text, Remedy(run=run))
+
+
+def _rival(folders: Sequence[str], own: Path) -> Path | None:
+    """The first file of this name in `folders`, if that is another file."""
+    paths = (Path(folder, own.name) for folder in folders)
+    first = next((path for path in paths if os.access(path, os.R_OK)), own)
+    return None if first.resolve() == own.resolve() else first

@@ -1,0 +1,130 @@
+"""What is wrong with the machine, or between it and the packages."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from jaxproof import accelerators
+from jaxproof.accelerators import Gpu
+from jaxproof.cells.cell import PLUGINS
+from jaxproof.doctor.problems import Problem, Remedy
+from jaxproof.doctor.versions import Versions
+from jaxproof.errors import UnavailableError
+
+MOUNTS = Path("/proc/mounts")
+SHARED_MEMORY = Path("/dev/shm")
+
+_LEAST_DISK = 5e9  # Three checkpoints and an export of the smallest useful model.
+_LEAST_SHARED_MEMORY = 256 * 2**20  # Docker gives 64 MiB.
+_NEW_DRIVER = "sudo ubuntu-drivers install"
+_ABOUT_THE_DRIVER = "The command is Ubuntu's, and a new driver needs a restart."
+_CUDA_13 = ("jax-cuda13-plugin", "jax-cuda13-pjrt", "nvidia-cudnn-cu13", "nvidia-nccl-cu13")
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: Sequence[Gpu] = ()
+    driver_fault: str | None = None
+    has_tpu: bool = False
+
+    @classmethod
+    def here(cls) -> Self:
+        """With no devices, if the user has told JAX to keep off them."""
+        asked = (os.environ.get("JAX_PLATFORMS"), os.environ.get(accelerators.REQUIRED))
+        if "cpu" in asked:
+            return cls()
+        has_tpu = accelerators.obstacle("tpu") is None
+        if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+            return cls(has_tpu=has_tpu)
+        try:
+            return cls(accelerators.gpus(), has_tpu=has_tpu)
+        except UnavailableError as error:
+            return cls(driver_fault=str(error), has_tpu=has_tpu)
+
+    def problems(self, versions: Versions, output: Path) -> Iterator[Problem]:
+        if "jax" in versions:
+            yield from self._devices(versions)
+        yield from _output_folder(output.resolve())
+        yield from self._shared_memory()
+
+    def _devices(self, versions: Versions) -> Iterator[Problem]:
+        accelerator = versions.accelerator
+        plugin = (PLUGINS[accelerator] if PLUGINS.get(accelerator, "") in versions else "jaxlib",)
+        if self.has_tpu and accelerator != "tpu":
+            text = "This machine has a TPU, and without libtpu JAX uses the CPU."
+            remedy = Remedy(install=("jax[tpu]=={jax}",))
+            yield Problem("tpu-without-libtpu", "warning", ("jax",), text, remedy)
+        if not accelerator.startswith("cuda"):
+            yield from self._missing_plugin()
+        elif self.driver_fault:  # A login node has the tools and no GPU, and JAX works there.
+            text = f"{self.driver_fault} If the driver was just updated, restart the machine."
+            remedy = Remedy(run="sudo modprobe nvidia")
+            yield Problem("driver-not-working", "warning", (), text, remedy)
+        elif unsuited := self._unsuited(accelerator):
+            kind = "driver-too-old" if "driver" in unsuited else "gpu-too-old"
+            if accelerator == "cuda13" and not self._unsuited("cuda12"):
+                remedy = Remedy(uninstall=_CUDA_13, install=("jax[cuda12]=={jax}",))
+            elif kind == "driver-too-old":
+                remedy, unsuited = Remedy(run=_NEW_DRIVER), f"{unsuited} {_ABOUT_THE_DRIVER}"
+            else:
+                remedy = Remedy(uninstall=(*plugin, f"jax-{accelerator}-pjrt"))
+            yield Problem(kind, "error", plugin, unsuited, remedy)
+
+    def _missing_plugin(self) -> Iterator[Problem]:
+        if not self.gpus:
+            return
+        text = f"This machine has a GPU ({self.gpus[0].name}), and with no plugin JAX uses the CPU."
+        remedy = Remedy(install=("jax[cuda12]=={jax}",))
+        if unsuited := self._unsuited("cuda12"):
+            text, remedy = f"{text} {unsuited} {_ABOUT_THE_DRIVER}", Remedy(run=_NEW_DRIVER)
+        yield Problem("gpu-without-plugin", "warning", ("jax",), text, remedy)
+
+    def _unsuited(self, cuda: str) -> str | None:
+        return next(filter(None, (gpu.unsuited_to(cuda) for gpu in self.gpus)), None)
+
+    def _shared_memory(self) -> Iterator[Problem]:
+        if not SHARED_MEMORY.is_dir():
+            return
+        if (free := shutil.disk_usage(SHARED_MEMORY).free) < _LEAST_SHARED_MEMORY:
+            text = (
+                f"{SHARED_MEMORY} has {free / 2**20:.0f} MiB free, which is too little for NCCL "
+                "between GPUs. A container needs --shm-size=2g."
+            )
+            remedy = Remedy(run=f"sudo mount -o remount,size=2G {SHARED_MEMORY}")
+            yield Problem(
+                "little-shared-memory", "warning" if self.gpus else "info", (), text, remedy
+            )
+
+
+def _output_folder(output: Path) -> Iterator[Problem]:
+    existing = next(folder for folder in (output, *output.parents) if os.access(folder, os.F_OK))
+    if _is_on_windows_drive(output):
+        text = (
+            f"{output} is on a Windows drive, where WSL is slow and renaming a checkpoint's folder "
+            "can fail. Put the output on Linux's own disk."
+        )
+        remedy = Remedy(run="mkdir -p ~/runs && cd ~/runs")
+        yield Problem("output-on-windows-drive", "warning", (), text, remedy)
+    if (free := shutil.disk_usage(existing).free) < _LEAST_DISK:
+        text = (
+            f"{existing} has {free / 1e9:.1f} GB free, and each checkpoint takes 12 bytes a "
+            "parameter. Download caches are the usual place to find room."
+        )
+        remedy = Remedy(run=f"du -sh ~/.cache/* && df -h {shlex.quote(str(existing))}")
+        yield Problem("little-disk", "warning", (), text, remedy)
+
+
+def _is_on_windows_drive(path: Path) -> bool:
+    """WSL 1 mounts a drive as drvfs, and WSL 2 as 9p with drvfs among the options."""
+    lines = MOUNTS.read_text(errors="replace").splitlines() if MOUNTS.exists() else []
+    mounts = {
+        Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), fields[1])): fields
+        for fields in map(str.split, lines)
+    }
+    fields = next((mounts[folder] for folder in (path, *path.parents) if folder in mounts), None)
+    return fields is not None and (fields[2] == "drvfs" or "aname=drvfs" in fields[3])

@@ -1,0 +1,44 @@
+"""Ctrl-C and SIGTERM, for code that has children or half-made things to tidy away."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """So that gigabytes of half-built things are tidied away, as they are after Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+
+
+def wait_forwarding_signals(wait: Callable[[], int], send: Callable[[int], None]) -> int:
+    """Wait for a child, and pass Ctrl-C and SIGTERM on to it.
+
+    If one came, we exit once the child has, so an interruption is never taken for a result.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return wait()
+    received: list[int] = []
+
+    def forward(number: int, _: object) -> None:
+        received.append(number)
+        send(number)
+
+    handlers = {each: signal.signal(each, forward) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        code = wait()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if received:
+        raise SystemExit(code or 128 + received[0])
+    return code

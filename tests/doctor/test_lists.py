@@ -1,0 +1,146 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxproof.doctor.lists import read_list
+from jaxproof.errors import InputError
+
+PINS = {"jax": "0.4.30", "ml-dtypes": "0.4.0"}
+FORMS = {
+    "freeze": "jax==0.4.30\nML_dtypes==0.4.0\n",
+    "freeze of wheels": "jax @ file:///w/jax-0.4.30-py3-none-any.whl#sha256=a\n./ml_dtypes-0.4.0-x.whl",
+    "pip list": "Package   Version\n--------- -------\njax       0.4.30\nml_dtypes 0.4.0\n\n"
+    "[notice] A new release of pip is available\n",
+    "editables": "Package   Version Editable project location\n--------- ------- ---\n"
+    "jax       0.4.30  /opt/jax\nml_dtypes 0.4.0\n",
+    "json": '[{"name": "jax", "version": "0.4.30"}, {"name": "ml_dtypes", "version": "0.4.0"}]',
+    "compiled": "--pre\n-i https://index.invalid\njax[cpu]==0.4.30 ; sys_platform == 'linux' \\\n"
+    "  --hash=sha256:a\n  # via x\njax==0.4.1 ; sys_platform == 'win32'\nml-dtypes===0.4.0\n",
+    "fenced": "```text\njax==0.4.30\nml-dtypes==0.4.0\n```\n",
+    "uv.lock": 'version = 1\n[[package]]\nname = "jax"\nversion = "0.4.30"\n'
+    '[[package]]\nname = "ml-dtypes"\nversion = "0.2.0"\n'
+    "resolution-markers = [\"python_full_version < '3.9'\"]\n"
+    '[[package]]\nname = "ml-dtypes"\nversion = "0.4.0"\n'
+    "resolution-markers = [\"python_full_version >= '3.9'\"]\n",
+    "pyproject": '[project]\nname = "x"\ndependencies = ["jax==0.4.30", "ml_dtypes==0.4.0"]\n',
+    "conda list": "# packages in environment at C:\\envs\\x:\n#\n# Name  Version  Build  Channel\n"
+    "jax        0.4.30  pyhd8ed1ab_0  conda-forge\nml-dtypes  0.4.0   pypi_0        pypi\n",
+    "micromamba list": 'List of packages in environment: "/x"\n\n  Name  Version  Build  Channel\n'
+    "──────\n  jax  0.4.30  pyhd8ed1ab_0  conda-forge\n  ml_dtypes  0.4.0  py311_1  conda-forge\n",
+    "conda export": "# platform: linux-64\njax=0.4.30=pyhd8ed1ab_0\nml_dtypes=0.4.0=py311_1\n",
+    "conda explicit": "@EXPLICIT\nhttps://host.invalid/c/noarch/jax-0.4.30-pyhd8ed1ab_0.conda#ab\n"
+    "https://host.invalid/c/linux-64/ml_dtypes-0.4.0-py311_1.tar.bz2\n",
+    "conda yaml": "name: x\nchannels: [conda-forge]\ndependencies:\n  - conda-forge::jax=0.4.30\n"
+    "  - ml_dtypes 0.2.0\n  - pip:\n      - ml-dtypes==0.4.0\nprefix: /x\n",
+}
+
+
+def read(text, encoding="utf-8"):
+    Path("list").write_bytes(text.encode(encoding))
+    return read_list(Path("list"))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_versions(form, encoding, newline):
+    found = read(FORMS[form].replace("\n", newline), encoding)
+    assert (found.versions.known, found.skipped) == (PINS, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("jax>=0.4\nflax", {"jax": None, "flax": None}),
+        ("jax\njax==0.4.30\njax>0.1", {"jax": "0.4.30"}),
+        ("jax==0.4.30\njax==0.4.31\njax==0.4.31", {"jax": None}),
+        ("numpy~=1.26.2\nscipy==1.*", {"numpy": "1.26.*", "scipy": "1.*"}),
+        ("numpy=1.26\npython=3", {"numpy": "1.26.*", "python": "3.*"}),
+        ("six @ file:///conda/build/work\n-e git+ssh://h/f#egg=flax", {"six": None, "flax": None}),
+        (
+            "_libgcc_mutex 0.1 main\nopenssl 1.1.1w h7f8_0",
+            {"-libgcc-mutex": "0.1", "openssl": None},
+        ),
+        ("pytorch=2.1.1=py3.11_cpu_0", {"torch": "2.1.1+cpu"}),
+        ("jaxlib 0.4.23 cuda118py311_200", {"jaxlib": "0.4.23+cuda11"}),
+        ("jax[cuda12]==0.4.33", {"jax": "0.4.33", "jax-cuda12-plugin": "0.4.33"}),
+        ("jax[cuda12_pip]==0.4.20", {"jax": "0.4.20", "jax-cuda12-plugin": None}),
+        ("jax[tpu]==0.6.2", {"jax": "0.6.2", "libtpu": None}),
+    ],
+)
+def test_what_a_line_says_of_a_version(text, expected):
+    assert read(text).versions.known == expected
+
+
+def test_included_files_are_read_once():
+    Path("more.txt").write_text("-r list\nml-dtypes==0.4.0\n")
+    found = read("jax==0.4.30\n-r more.txt\n-r not-pasted.txt\n")
+    assert (found.found, found.skipped) == (PINS, ["list, line 3"])
+
+
+def test_what_is_not_judged_is_said(doctor):
+    Path("list").write_text("PS C:\\work> pip freeze\njax==0.6.2\nflax>=0.8\n")
+    notes = doctor("--requirements", "list", severities=["info"])
+    assert "list, line 1" in notes["lines-skipped"]["message"]
+    assert "flax" in notes["not-pinned"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "lists no packages"),
+        ("Dear all, nothing works.\nThanks", "lists no packages"),
+        ("\x00\x01\x02", "lists no packages"),
+        ('[{"name": "jax"', "is not a list of packages"),
+        ('[{"package": "jax"}]', "is not a list of packages"),
+        ("dependencies: [jax", "is not a list of packages"),
+        ("dependencies: 3", "is not a list of packages"),
+        ("[[package]]\nname = ", "is not a list of packages"),
+    ],
+)
+def test_a_file_that_is_no_list_is_refused(text, message):
+    with pytest.raises(InputError, match=f"^list {message}"):
+        read(text)
+
+
+def test_a_list_may_be_piped_in(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"jax==0.6.2\njaxlib==0.7.0")))
+    code, out, _ = cli("doctor", "--requirements", "-")
+    assert (code, "error: jaxlib-newer-than-jax" in out) == (1, True)
+
+
+def test_judging_a_list_needs_neither_jax_nor_the_network():
+    Path("list").write_text("jax==0.6.2")
+    guard = (
+        "import sys; sys.modules.update(jax=None, numpy=None)\n"
+        "sys.addaudithook(lambda name, _: name.startswith(('socket.', 'subprocess.')) and 1 / 0)\n"
+        "import jaxproof.__main__"
+    )
+    words = [sys.executable, "-c", guard, "doctor", "--requirements", "list", "--json"]
+    assert json.loads(subprocess.check_output(words))["findings"] == []
+
+
+def test_the_report_ends_with_the_nearest_cell_and_the_pins_that_differ(cli, project):
+    cell = "cuda12-jax0.6.2-py3.11"
+    pins = project.lock(cell).pins()
+    mine = pins | {"jax": "0.6.1", "optax": "0.2.5", "my-own": "1"}
+    Path("list").write_text("\n".join(f"{name}=={pin}" for name, pin in mine.items()))
+    nearest = json.loads(cli("doctor", "--requirements", "list", "--json")[1])["nearest"]
+    assert (nearest["name"], nearest["status"]) == (cell, "verified_without_device")
+    assert nearest["differences"] == {
+        "jax": {"found": "0.6.1", "cell": "0.6.2"},
+        "optax": {"found": "0.2.5", "cell": pins["optax"]},
+    }
+    last = cli("doctor", "--requirements", "list")[1].splitlines()[-1]
+    assert last.split() == ["optax", "0.2.5", "the", "cell", "has", pins["optax"]]
+
+
+def test_a_cell_without_evidence_is_never_offered(cli, checkout):
+    (checkout.evidence / "cpu-jax0.6.2-py3.11.json").unlink()
+    Path("list").write_text("jax==0.6.2")
+    assert "nearest cell is cpu-jax0.7.2" in cli("doctor", "--requirements", "list")[1]
