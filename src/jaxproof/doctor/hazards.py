@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -18,6 +19,8 @@ from jaxproof.doctor.versions import ABSENT, ANY, TEMPLATE, Versions
 from jaxproof.validation import Record, validate
 
 FILE = Path(__file__).with_name("hazards.yaml")
+
+_MOST_MATCHES = 5
 
 
 def _condition(text: str) -> str:
@@ -87,9 +90,10 @@ class Hazard(Record):
         return bool(self.when) and all(False in _answers(each, versions) for each in self.when)
 
     def search(self, log: str) -> re.Match[str] | None:
-        """A terminal may have wrapped the line at any space."""
-        matches = (re.search(each.replace(" ", r"\s+"), log) for each in self.symptoms)
-        return next(filter(None, matches), None)
+        """The first symptom, and one in a message before one in a traceback's quoted code."""
+        patterns = (each.replace(" ", r"\s+") for each in self.symptoms)  # A terminal wraps lines.
+        matches = [m for each in patterns for m in islice(re.finditer(each, log), _MOST_MATCHES)]
+        return min(matches, key=_is_indented, default=None)
 
     def as_problem(self, versions: Versions, user: str | None = None) -> Problem:
         """`user` is the package that calls what was removed, if this hazard is a removal."""
@@ -133,6 +137,10 @@ def known_hazards() -> Sequence[Hazard]:
 
 def hazards_in(versions: Versions) -> list[Problem]:
     return [problem for hazard in known_hazards() for problem in hazard.in_versions(versions)]
+
+
+def _is_indented(match: re.Match[str]) -> bool:
+    return match.string.startswith(" ", match.string.rfind("\n", 0, match.start()) + 1)
 
 
 def _answers(conditions: Mapping[str, str], versions: Versions) -> list[bool | None]:

@@ -21,11 +21,12 @@ log = logging.getLogger(__name__)
 
 SKIP = "JAXPROOF_SKIP_CHECKS"
 
-# A fault in any other package can't touch a run.
-_TRAINERS = re.compile(
+# Every run loads these, and some runs the next. A fault in any other package can't touch one.
+_ALWAYS = (
     r"jax(lib|typing)?|(marin-)?haliax|equinox|optax|numpy|scipy|ml-dtypes|tensorstore|safetensors"
-    r"|transformers|tokenizers|huggingface-hub|jax-cuda.*|libtpu.*"
+    r"|jax-cuda.*|libtpu.*"
 )
+_SOMETIMES = r"transformers|tokenizers|huggingface-hub"
 
 
 def check(output: Path) -> None:
@@ -40,12 +41,14 @@ def check(output: Path) -> None:
         *installation.shadowed_libraries(),
         *machine.problems(versions, output),
     ]
-    found = findings(problems, versions, installer_of(installation))
-    relevant = [each for each in found if _touches_a_run(each, bool(machine.gpus))]
-    for finding in relevant:
-        if finding.severity == "warning":
+    always = f"{_ALWAYS}|nvidia-.*" if machine.gpus else _ALWAYS
+    errors = []
+    for finding in findings(problems, versions, installer_of(installation)):
+        if finding.severity == "error" and _blames(finding, always):
+            errors.append(finding)
+        elif finding.severity != "info" and _blames(finding, f"{always}|{_SOMETIMES}"):
             log.warning("%s\n  Fix: %s", finding.message, finding.remedy)
-    if errors := [each for each in relevant if each.severity == "error"]:
+    if errors:
         advice = f"To train in spite of that, set {SKIP}=1."
         raise JaxproofError(_listed("This environment is broken.", errors, advice))
 
@@ -67,11 +70,9 @@ def explained() -> Iterator[None]:
         raise JaxproofError(_listed("This is a known failure.", known, advice)) from error
 
 
-def _touches_a_run(finding: Finding, has_gpu: bool) -> bool:
-    return not finding.packages or any(
-        _TRAINERS.fullmatch(name) or (has_gpu and name.startswith("nvidia-"))
-        for name in finding.packages
-    )
+def _blames(finding: Finding, pattern: str) -> bool:
+    """One that blames no package is about the machine."""
+    return not finding.packages or any(re.fullmatch(pattern, name) for name in finding.packages)
 
 
 def _listed(title: str, found: Sequence[Finding], advice: str) -> str:

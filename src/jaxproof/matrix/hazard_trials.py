@@ -133,7 +133,7 @@ class _Shell:
     def on(cls, venv: Venv) -> Iterator["_Shell"]:
         folder, variables = Path.cwd(), dict(os.environ)
         os.environ.update(venv.variables() | NO_CLOUD | offline_libtpu_variables())
-        os.environ.update(JAX_PLATFORMS="cpu", PYTHONPATH="")
+        os.environ.update(JAX_PLATFORMS="cpu", PYTHONPATH="", PYTHONDONTWRITEBYTECODE="")
         os.chdir(venv.scratch)
         try:
             yield cls()

@@ -27,7 +27,10 @@ QUICKSTART = Path("examples/quickstart.yaml")
 
 _FLAGS = ("--json", "--debug")  # Words for the trainer that override no setting.
 # The host's variables that start like this reach the trainer in a container too.
-_TUNING = ("XLA_", "JAX_", "NCCL_", "CUDA_VISIBLE_DEVICES", "LIBTPU_INIT_ARGS", "TPU_VISIBLE_")
+_TUNING = (
+    *("XLA_", "JAX_", "NCCL_", "CUDA_VISIBLE_DEVICES", "LIBTPU_INIT_ARGS", "TPU_VISIBLE_"),
+    "JAXPROOF_SKIP_CHECKS",
+)
 
 
 def main_job(project: Project, runner: RunnerName | None, overrides: Sequence[str]) -> int:

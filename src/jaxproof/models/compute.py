@@ -29,6 +29,8 @@ class Compute:
 
     def contract(self, left: NamedArray, right: NamedArray, result: Names) -> NamedArray:
         """Multiply, and sum over every axis that is not in `result`."""
+        # Here and not sooner, so that a narrower weight is never held whole in float32.
+        left, right = left.astype(jnp.float32), right.astype(jnp.float32)
         return self.shard(_contract(left, right, result, self.precision))
 
     def branch(self, index: int | jax.Array) -> Self:

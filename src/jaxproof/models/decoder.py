@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from haliax import NamedArray
 
-from jaxproof.models.architecture import Architecture
+from jaxproof.models.architecture import Architecture, is_matrix
 from jaxproof.models.attention import Attention
 from jaxproof.models.compute import Compute
 from jaxproof.models.layers import Mlp, Norm, Weights
@@ -47,7 +47,7 @@ class Decoder(eqx.Module):
     architecture: Architecture = eqx.field(static=True)
 
     def __init__(self, architecture: Architecture, weights: Weights):
-        weights = {name: weight.astype(jnp.float32) for name, weight in weights.items()}
+        weights = {n: w if is_matrix(n) else w.astype(jnp.float32) for n, w in weights.items()}
         self.token_embedding = weights["token_embedding.weight"]
         self.position_embedding = weights.get("position_embedding.weight")
         self.blocks = Block(architecture, weights, "blocks")
@@ -57,9 +57,10 @@ class Decoder(eqx.Module):
 
     def hidden(self, tokens: NamedArray, compute: Compute) -> NamedArray:
         """From tokens [batch, position] to the last hidden state [batch, position, embed]."""
-        x = compute.shard(self.token_embedding.take("vocab", tokens))
+        x = compute.shard(self.token_embedding.take("vocab", tokens).astype(jnp.float32))
         if self.position_embedding is not None:
-            x = x + self.position_embedding["position", : tokens.axis_size("position")]
+            rows = self.position_embedding["position", : tokens.axis_size("position")]
+            x = x + rows.astype(jnp.float32)
         x = compute.branch(0).dropout(x, self.architecture.dropout.embedding)
 
         def apply(x: NamedArray, block: Block, layer: NamedArray) -> NamedArray:

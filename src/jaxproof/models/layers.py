@@ -30,14 +30,22 @@ _ACTIVATIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
 class Linear(eqx.Module):
     weight: NamedArray
     bias: NamedArray | None
+    # A low-rank update, if there is one: [rank, inputs], and [outputs, rank] with its scale in it.
+    lora_a: NamedArray | None
+    lora_b: NamedArray | None
 
     def __init__(self, weights: Weights, name: str):
         self.weight = weights[f"{name}.weight"]
         self.bias = weights.get(f"{name}.bias")
+        self.lora_a = weights.get(f"{name}.lora_a")
+        self.lora_b = weights.get(f"{name}.lora_b")
 
     def __call__(self, x: NamedArray, compute: Compute) -> NamedArray:
         outputs, _ = axis_names(self.weight)
         y = compute.contract(x, self.weight, ("batch", "position", outputs))
+        if self.lora_a is not None and self.lora_b is not None:
+            narrow = compute.contract(x, self.lora_a, ("batch", "position", "rank"))
+            y = y + compute.contract(narrow, self.lora_b, ("batch", "position", outputs))
         return y if self.bias is None else y + self.bias
 
 

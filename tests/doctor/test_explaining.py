@@ -1,0 +1,121 @@
+import textwrap
+from pathlib import Path
+
+import pytest
+
+SITE = "/usr/local/lib/python3.11/dist-packages"
+MISSING = "ImportError: cannot import name 'linear_util' from 'jax'"
+PYTHON = f"""Traceback (most recent call last):
+  File "/content/train.py", line 1, in <module>
+    import flax
+  File "{SITE}/flax/core/axes_scan.py", line 22, in <module>
+    from jax import linear_util as lu
+{MISSING} ({SITE}/jax/__init__.py)
+"""
+FORMS = {
+    "python": PYTHON,
+    "windows": PYTHON.replace(SITE, "C:/venv/Lib/site-packages").replace("/", "\\"),
+    "ranks": textwrap.indent(PYTHON, "[rank0]: "),
+    "wrapped": PYTHON.replace("import name ", "import\nname "),
+    "chained": f"{PYTHON}\nThe above exception was the direct cause of the following exception:\n\n"
+    f'Traceback (most recent call last):\n  File "{SITE}/transformers/utils.py", line 1, in f\n'
+    "RuntimeError: Failed to import transformers.models",
+    "ipython": "\x1b[0;31mImportError\x1b[0m   Traceback (most recent call last)\n"
+    "Cell In[1], line 1\n----> 1 import flax\n\n"
+    f"File \x1b[0;32m{SITE}/flax/core/axes_scan.py:22\x1b[0m\n---> 22 from jax import\n\n{MISSING}",
+    "colab": "<ipython-input-1-a> in <cell line: 1>()\n----> 1 import flax\n\n"
+    f"{SITE}/flax/core/axes_scan.py in <module>\n---> 22 from jax import\n\n{MISSING}",
+    "pytest": "test_it.py:1: in <module>\n    import flax\n"
+    f"..{SITE}/flax/core/axes_scan.py:22: in <module>\n    from jax import\nE   {MISSING}",
+}
+
+
+@pytest.fixture
+def explain(doctor):
+    def run(text, *words, encoding="utf-8", **options):
+        Path("log").write_text(text, encoding, newline="\r\n" if encoding == "utf-16" else "\n")
+        return doctor("--explain", "log", *words, **options)
+
+    return run
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("form", FORMS)
+def test_the_caller_of_a_removed_api_is_blamed(explain, form, encoding):
+    (found,) = explain(FORMS[form], encoding=encoding).values()
+    assert (found["id"], found["packages"]) == ("jax-linear-util-removed", ["flax"])
+    assert found["remedy"] == "python -m pip install 'flax>=0.7.5'"
+
+
+def test_with_no_known_fix_for_the_caller_jax_goes_back(explain):
+    for place, blamed in ((f"{SITE}/t5x", "t5x"), ("/content", "jax")):
+        (found,) = explain(PYTHON.replace(f"{SITE}/flax", place)).values()
+        assert (found["packages"], "'jax<0.4.24'" in found["remedy"]) == ([blamed], True)
+
+
+def test_a_removal_that_no_hazard_knows(explain):
+    found = explain(PYTHON.replace("linear_util", "novelty"))["missing-name"]
+    assert found["packages"] == ["flax"]
+    assert found["remedy"] == "python -m pip install --upgrade flax jax"
+
+
+def test_versions_in_the_message_reach_the_remedy(explain):
+    log = "jaxlib version 0.4.31 is newer than and incompatible with jax version 0.4.20."
+    assert explain(log)["jaxlib-newer-than-jax"]["remedy"] == "python -m pip install jax==0.4.31"
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        ("ModuleNotFoundError: No module named 'jax.experimental.maps'", "jax-maps-removed"),
+        (
+            "E0101 cuda_dnn.cc:523] Loaded runtime CuDNN library: 8.9.2 but source was compiled "
+            "with: 9.1.1.\nXlaRuntimeError: DNN library initialization failed.",
+            "cudnn-too-old",
+        ),
+        (
+            f"OSError: {SITE}/transformer_engine/libtransformer_engine.so: undefined symbol: "
+            "cudnnGetLastErrorString",
+            "transformer-engine-cudnn-symbol",
+        ),
+        (
+            "ImportError: cannot import name 'GemmaConfig' from 'transformers'",
+            "transformers-lacks-model",
+        ),
+        (
+            "ValueError: Memory kinds passed to jax.jit does not match memory kind on the "
+            "respective arg. Got pjit memory kind: tpu_hbm, arg memory kind: unpinned_host",
+            "jit-memory-kind-mismatch",
+        ),
+        (
+            "Exception: data did not match any variant of untagged enum ModelWrapper at line 9",
+            "tokenizer-json-too-new",
+        ),
+    ],
+)
+def test_a_well_known_failure_is_one_error(explain, log, kind):
+    assert {name: each["severity"] for name, each in explain(log).items()} == {kind: "error"}
+
+
+def test_a_list_rules_out_a_hazard_with_the_same_symptom(explain):
+    Path("list").write_text("tokenizers==0.22.0")
+    log = "Exception: data did not match any variant of untagged enum ModelWrapper"
+    assert explain(log, "--requirements", "list") == {}
+
+
+def test_an_unknown_failure_is_said_to_be_unknown(explain):
+    log = "DeprecationWarning: jax.tree_map is deprecated\nZeroDivisionError: division by zero"
+    assert list(explain(log, severities=["error", "warning", "info"])) == ["not-recognised"]
+
+
+def test_a_logs_text_never_becomes_a_command_or_an_escape(explain):
+    log = PYTHON.replace("linear_util' from 'jax'", "linear_util' from 'jax' \x1b]0;$(boom)\x07")
+    (found,) = explain(log.replace("flax/core", "x;$(boom)")).values()
+    assert ("boom" in found["remedy"], found["message"].isprintable()) == (False, True)
+
+
+@pytest.mark.parametrize(("name", "message"), [("empty", "is empty"), ("gone", "No such file")])
+def test_a_log_that_is_not_there(cli, name, message):
+    Path("empty").touch()
+    code, _, err = cli("doctor", "--explain", name)
+    assert (code, message in err) == (2, True)

@@ -1,0 +1,175 @@
+"""The knowledge in hazards.yaml, against the cells and against public reports."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT
+from jaxproof.cells.project import Project
+from jaxproof.config.yaml_files import read_yaml
+from jaxproof.doctor import hazards
+from jaxproof.doctor.versions import Versions
+from jaxproof.errors import JaxproofError
+from jaxproof.matrix import hazard_trials
+
+KNOWN = {hazard.id: hazard for hazard in hazards.known_hazards()}
+CATALOG = Project.find().catalog
+BROKEN_CELLS = {
+    "broken-haliax1.3-jax0.4.31": ("jax-maps-removed", "haliax"),
+    "broken-haliax1.4-jax0.11.2": ("jax-is-constant-dim-removed", "haliax"),
+    "broken-cudnn9.5-jax0.6.2": ("torch-pins-old-cudnn", "torch"),
+    "broken-cudnn-overwritten-jax0.12.1": ("torch-brings-cuda13-cudnn", "nvidia-cudnn-cu13"),
+}
+
+
+@pytest.fixture
+def judge(doctor):
+    def run(pins):
+        Path("list").write_text(pins.replace(" ", "\n"))
+        return doctor("--requirements", "list")
+
+    return run
+
+
+@pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.cells])
+def test_a_passing_cells_lock_has_no_fault(cell, project, doctor):
+    assert doctor("--requirements", project.lock(cell).path) == {}
+
+
+@pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.known_broken])
+def test_a_known_broken_cell_is_recognised_from_its_lock_and_its_error(cell, project, doctor):
+    kind, blamed = BROKEN_CELLS[cell]
+    found = doctor("--requirements", project.lock(cell).path)
+    assert [each for each in found if found[each]["severity"] == "error"] == [kind]
+    assert blamed in found[kind]["packages"]
+    Path("log").write_text("\n".join(project.all_evidence()[cell].failures))
+    assert {kind, *KNOWN[kind].covers} & doctor("--explain", "log").keys()
+
+
+@pytest.mark.parametrize(
+    ("broken", "mended", "kind", "blamed"),
+    [
+        ("jax==0.4.20 jaxlib==0.4.31", "jax==0.4.31 jaxlib==0.4.30", "jaxlib-newer", "jaxlib"),
+        (
+            "jax==0.6.2 jaxlib==0.6.2 jax-cuda12-plugin==0.4.38",
+            "jax==0.6.2 jaxlib==0.6.2 jax-cuda12-plugin==0.6.2",
+            "cuda-plugin-left-behind",
+            "jax-cuda12-plugin",
+        ),
+        ("jax==0.7.2 libtpu==0.0.17", "jax==0.7.2 libtpu==0.0.23", "libtpu-mismatch", "libtpu"),
+        (
+            "jax[cuda12]==0.4.33 torch==2.1.1",
+            "jax[cuda12]==0.4.33 torch==2.1.1+cpu",
+            "torch-pins-old-cudnn",
+            "torch",
+        ),
+        (
+            "jaxlib==0.4.7+cuda11.cudnn86 nvidia-cudnn-cu12==8.9.2.26",
+            "jaxlib==0.4.7+cuda11.cudnn86 nvidia-cudnn-cu11==8.9.2.26",
+            "cuda11-jaxlib",
+            "nvidia-cudnn-cu12",
+        ),
+        (
+            "jax[cuda12]==0.4.34 nvidia-cuda-nvcc-cu12==12.6.77",
+            "jax[cuda12]==0.4.34 nvidia-cuda-nvcc-cu12==12.6.85",
+            "ptxas-miscompiles",
+            "nvidia-cuda-nvcc-cu12",
+        ),
+        ("jaxlib==0.4.23 numpy==2.0.0", "jaxlib==0.4.23 numpy==1.26.4", "jaxlib-built", "jaxlib"),
+        (
+            "jax==0.5.3 orbax-checkpoint==0.11.24",
+            "jax==0.5.3 orbax-checkpoint==0.11.23",
+            "orbax-needs-record-scalar",
+            "orbax-checkpoint",
+        ),
+        ("tokenizers==0.19.1", "tokenizers==0.20.0", "tokenizer-json-too-new", "tokenizers"),
+        ("jax==0.4.24 flax==0.7.0", "jax==0.4.23 flax==0.7.0", "jax-linear-util-removed", "flax"),
+    ],
+)
+def test_a_public_report_is_recognised_and_its_neighbour_is_not(
+    judge, broken, mended, kind, blamed
+):
+    (found,) = (each for each in judge(broken).values() if each["id"].startswith(kind))
+    assert (blamed in found["packages"], "pip" in found["remedy"]) == (True, True)
+    assert judge(mended) == {}
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        "jax==9.0.0 jaxlib==9.0.0 flax==9.0 numpy==9.0 transformers==9.0 tokenizers==9.0",
+        "jax jaxlib>=0.4 numpy flax torch",
+        "jax==0.4.* jaxlib==0.4.31",
+        "jax==0.4.30 jaxlib==0.4.30 haliax==1.3 numpy==2.0.1",
+        "jax==0.4.25 jaxlib==0.4.25+cuda12.cudnn89 numpy==1.26.4",
+        "jax==0.6.2.dev20250601+abc jaxlib==0.6.2.dev20250601",
+    ],
+)
+def test_unknown_or_merely_old_is_not_broken(judge, pins):
+    assert judge(pins) == {}
+
+
+@pytest.mark.parametrize(
+    ("pins", "remedy"),
+    [
+        ("jax==0.4.31 haliax==1.3", "jax==0.4.30 jaxlib==0.4.30"),
+        ("jax[cuda12]==0.4.31 haliax==1.3", "'jax[cuda12]==0.4.30' jaxlib==0.4.30"),
+        ("jax[cuda12]==0.4.34 equinox==0.11.4", "'equinox>=0.11.5' jax==0.4.34"),
+    ],
+)
+def test_a_remedy_never_leaves_a_plugin_behind(judge, pins, remedy):
+    assert [each["remedy"] for each in judge(pins).values()] == [f"python -m pip install {remedy}"]
+
+
+@pytest.mark.parametrize(
+    ("version", "condition", "answer"),
+    [
+        ("1.26.*", "<2", True),
+        ("1.26.*", ">=2", False),
+        ("1.26.*", "<1.26.2", None),
+        ("2.0.0rc1", ">=1.9", True),
+        ("2.0+cpu", "==2.0", True),
+        (None, "<2", None),
+        (None, "any", True),
+        (None, "absent", False),
+        ("2.0", ">{other}", None),
+    ],
+)
+def test_a_condition_holds_or_fails_or_cannot_be_told(version, condition, answer):
+    assert Versions({"it": version}).meets("it", condition) is answer
+
+
+def test_the_file_is_sound():
+    assert len(read_yaml(hazards.FILE)["hazards"]) == len(KNOWN) >= 35  # And no key is repeated.
+    code = "".join(path.read_text() for path in hazards.FILE.parent.glob("*.py"))
+    for hazard in KNOWN.values():
+        assert hazard.search("") is None
+        assert all(each in KNOWN or f'"{each}"' in code for each in hazard.covers), hazard.id
+
+
+def test_every_reproduction_has_been_run_as_it_now_stands(project):
+    ran = {name: each["sha256"] for name, each in hazard_trials.records(project).items()}
+    claimed = {
+        name: hazard_trials.digest(each) for name, each in KNOWN.items() if each.reproduction
+    }
+    assert ran == claimed
+    assert len(ran) >= 15
+    page = (ROOT / "docs" / "doctor.md").read_text()
+    assert re.findall(r"(\d+) hazards", page) == [str(len(KNOWN)), str(len(ran))]
+
+
+@pytest.mark.slow
+def test_a_trial_passes_only_if_the_remedy_repairs(checkout, monkeypatch):
+    hazard = KNOWN["tensorstore-built-for-numpy-1"]
+    hazard_trials.reproduce(checkout, [hazard.id])
+    record = hazard_trials.records(checkout)[hazard.id]
+    assert record["recognised_from"] == ["log", "list", "interpreter"]
+    assert "tensorstore==0.1.60" in record["removed"]
+
+    useless = hazard.model_copy(update={"remedy": hazards.Remedy(run="true")})
+    for module in (hazards, hazard_trials):
+        monkeypatch.setattr(module, "known_hazards", lambda: [useless])
+    with pytest.raises(JaxproofError, match=r"`python reproduction\.py` exits with"):
+        hazard_trials.reproduce(checkout, [hazard.id])
+    assert hazard.id not in hazard_trials.records(checkout)
