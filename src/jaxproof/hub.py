@@ -12,6 +12,9 @@ GENERATION_CONFIG = "generation_config.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TORCH_ADAPTER_WEIGHTS = "adapter_model.bin"
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 TOKENIZER_FILES = (
     *VOCABULARY_FILES,
@@ -34,7 +37,7 @@ def is_remote(reference: str) -> bool:
 def locate(reference: str) -> Path:
     """The folder of a model's config and tokenizer. No weights are downloaded."""
     if is_remote(reference):
-        return _download(reference, [CONFIG, *COMPANION_FILES, WEIGHTS_INDEX])
+        return _download(reference, [CONFIG, ADAPTER_CONFIG, *COMPANION_FILES, WEIGHTS_INDEX])
     folder = Path(reference)
     if not folder.is_dir():
         state = "is a file; name the model's folder" if folder.exists() else "does not exist"
@@ -68,6 +71,17 @@ def weight_files(reference: str, folder: Path) -> list[Path]:
             why = f"{WEIGHTS_INDEX} lists it" if sharded else "Only safetensors weights are read"
             raise InputError(f"{reference} has no {name}. {why}.")
     return [folder / name for name in names]
+
+
+def adapter_file(reference: str, folder: Path) -> Path:
+    """The weights of the PEFT adapter that `locate` found in `folder`, downloaded if need be."""
+    names = (ADAPTER_WEIGHTS, TORCH_ADAPTER_WEIGHTS)
+    for name in names:
+        if is_remote(reference) and not any((folder / each).exists() for each in names):
+            _download(f"{reference.partition('@')[0]}@{folder.name}", [name])
+        if (folder / name).exists():
+            return folder / name
+    raise InputError(f"{reference} has no adapter weights: none of {', '.join(names)}.")
 
 
 def _shard_names(index: Path) -> list[str]:
