@@ -1,4 +1,6 @@
 import json
+import resource
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +9,12 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import jaxproof
-from helpers import GPT2, LLAMA, add_tokenizer, scratch_model
+from helpers import GPT2, LLAMA, add_tokenizer, scratch_model, tiny_config
+from jaxproof.convert import exporting, tensor_writing
 from jaxproof.convert.families import parse_sizes
 from jaxproof.errors import InputError, JaxproofError
+from jaxproof.proofs.support import assert_identical
+from jaxproof.training.exports import export_source
 
 
 @pytest.fixture
@@ -98,3 +103,98 @@ def test_the_working_directory_is_not_replaced(model, tmp_path, monkeypatch):
     monkeypatch.chdir("empty")
     with pytest.raises(InputError, match="Name a folder inside it"):
         jaxproof.save(model, ".")
+
+
+def tensors_of(folder):
+    return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
+
+
+def test_shards_hold_the_same_bits_and_replace_a_single_file(model, cli, tmp_path):
+    whole = tensors_of(jaxproof.save(model, "out"))
+    assert cli("export", "source", "out", "--max-shard-size", "3KB")[0] == 0
+    folder = tmp_path / "out"
+    assert_identical(whole, tensors_of(folder))
+    index = json.loads((folder / "model.safetensors.index.json").read_text())
+    assert index["metadata"]["total_size"] == sum(tensor.nbytes for tensor in whole.values())
+    assert index["weight_map"].keys() == whole.keys()
+    assert {path.name for path in folder.glob("*.safetensors")} == {*index["weight_map"].values()}
+    for path in folder.glob("*.safetensors"):
+        sizes = [tensor.nbytes for tensor in load_file(path).values()]
+        assert sum(sizes) <= 3000 or len(sizes) == 1
+        with safe_open(path, "numpy") as file:
+            assert file.metadata() == {"format": "pt"}
+    np.testing.assert_array_equal(jaxproof.load(folder).logits([[1, 2]]), model.logits([[1, 2]]))
+
+
+def test_a_changed_single_file_cannot_hide_the_new_shards(model):
+    (jaxproof.save(model, "out") / "model.safetensors").write_text("mine")
+    folder = jaxproof.save(model, "out", max_shard_size=3000)
+    assert (folder / "model.safetensors.bak").read_text() == "mine"
+    assert not (folder / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize("size", ["0", "-1MB", "large"])
+def test_a_shard_size_that_is_none(cli, size):
+    code, _, err = cli("export", "unread", "out", f"--max-shard-size={size}")
+    assert (code, "like 500MB" in err) == (2, True)
+
+
+def test_large_weights_take_the_same_way_out(model, monkeypatch):
+    whole = tensors_of(jaxproof.save(model, "out", dtype="bfloat16"))
+    monkeypatch.setattr(exporting, "_SMALL", 0)
+    monkeypatch.setattr(tensor_writing, "_PIECE", 7)
+    assert_identical(whole, tensors_of(jaxproof.save(model, "out", dtype="bfloat16")))
+
+
+def test_an_export_holds_one_layers_tensor_at_a_time(tmp_path):
+    sizes = LLAMA | {"hidden_size": 128, "intermediate_size": 1024, "num_hidden_layers": 24}
+    folder = scratch_model(tmp_path / "source", sizes)
+    export_source(str(folder), tmp_path / "warm")
+    tracemalloc.start()
+    export_source(str(folder), tmp_path / "out", dtype="float16")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6 * 128 * 1024 * 4  # The 24 layers of any one weight would be four times that.
+
+
+def test_a_failure_in_mid_export_leaves_the_earlier_one(model, tmp_path):
+    before = tensors_of(jaxproof.save(model, "out"))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(JaxproofError, match=r"Could not export to .*out: File too large"):
+            jaxproof.save(model, "out", dtype="float16")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_identical(before, tensors_of(tmp_path / "out"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "source"]
+
+
+def test_the_chat_template_stop_ids_and_spare_rows_carry_over(model, tmp_path):
+    source = tmp_path / "source"
+    (source / "chat_template.jinja").write_text("{{ messages }}")
+    (source / "generation_config.json").write_text('{"eos_token_id": [1, 2]}')
+    export_source("source", tmp_path / "out")
+    for name in ("chat_template.jinja", "generation_config.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (source / name).read_bytes()
+    assert tensors_of(tmp_path / "out")["transformer.wte.weight"].shape[0] == 40  # For 3 tokens.
+
+
+def test_a_larger_tokenizer_grows_the_embedding_when_asked(tmp_path):
+    source = scratch_model(tmp_path / "source", LLAMA)
+    words = [f"w{number}" for number in range(42)]
+    (tmp_path / "text.txt").write_text(" ".join(words))
+    data = {"train": "text.txt", "validation": None, "tokenizer": add_tokenizer("words", words)}
+    config = tiny_config(tmp_path, model=str(source), data=data, train={"steps": 1})
+    config["optimizer"]["learning_rate"] = 0
+    with pytest.raises(InputError, match=r"token id 43 is outside.*set data\.grow_embedding"):
+        jaxproof.train(config)
+    config["data"]["grow_embedding"] = True
+    export = jaxproof.train(config).export
+    assert config_of(export)["vocab_size"] == 44
+    for name in ("model.embed_tokens.weight", "lm_head.weight"):
+        old, new = tensors_of(source)[name], tensors_of(export)[name]
+        np.testing.assert_array_equal(new[:40], old)
+        np.testing.assert_allclose(new[40:], np.tile(old.mean(0), (4, 1)), atol=1e-7)
+    config["train"]["steps"] = 2
+    assert jaxproof.train(config).steps == 2

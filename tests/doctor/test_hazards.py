@@ -103,7 +103,7 @@ def test_a_public_report_is_recognised_and_its_neighbour_is_not(
         "jax==0.4.* jaxlib==0.4.31",
         "jax==0.4.30 jaxlib==0.4.30 haliax==1.3 numpy==2.0.1",
         "jax==0.4.25 jaxlib==0.4.25+cuda12.cudnn89 numpy==1.26.4",
-        "jax==0.6.2.dev20250601+abc jaxlib==0.6.2.dev20250601",
+        "jax==0.6.2.dev20250601+abc jaxlib==0.6.2.dev20250608",
     ],
 )
 def test_unknown_or_merely_old_is_not_broken(judge, pins):

@@ -37,8 +37,8 @@ def read_array(folder: Path, sharding: jax.sharding.Sharding) -> jax.Array:
     )
 
 
-def read_to_host(folder: Path) -> NDArray[Any]:
-    return _open(folder).read().result()
+def read_to_host(folder: Path, index: tuple[slice, ...] = ()) -> NDArray[Any]:
+    return _open(folder)[index].read().result()
 
 
 def _open(folder: Path) -> Any:

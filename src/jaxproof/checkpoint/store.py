@@ -3,7 +3,8 @@
 docs/checkpoints.md describes the format.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,11 @@ class Checkpoint:
 
     def read(self, name: str) -> NDArray[Any]:
         """One array, in host memory."""
-        return read_to_host(self.verified(f"{_ARRAYS}/{name}"))
+        return self.reader(name)(())
+
+    def reader(self, name: str) -> Callable[[tuple[slice, ...]], NDArray[Any]]:
+        """Checks an array once, and returns what reads any part of it into host memory."""
+        return partial(read_to_host, self.verified(f"{_ARRAYS}/{name}"))
 
     def verified(self, subfolder: str) -> Path:
         """The path of `subfolder`, once every file in it has matched its digest."""

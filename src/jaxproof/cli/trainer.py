@@ -69,14 +69,17 @@ def export(
         str | None, typer.Option(help="float32, bfloat16 or float16; by default, the source's.")
     ] = None,
     as_json: AsJson = False,
+    max_shard_size: Annotated[str, typer.Option(help="Of each weight file.")] = "5GB",
+    push: Annotated[
+        str | None,
+        typer.Option(metavar="REPO", help="Upload it to the hub. A new repo is private."),
+    ] = None,
 ) -> None:
     """Write a folder that transformers loads."""
-    from jaxproof.convert.exporting import check_destination, save
-    from jaxproof.training.sources import load
+    from jaxproof.training.exports import export_source
 
-    check_destination(dest, dtype)
-    folder = save(load(source), dest, dtype=dtype)
+    result = export_source(source, dest, dtype=dtype, max_shard_size=max_shard_size, push=push)
     if as_json:
-        print_json({"export": folder})
+        print_json(result)
     else:
-        print(f"Export: {folder}")
+        print("\n".join(f"{name.capitalize()}: {value}" for name, value in result.items()))

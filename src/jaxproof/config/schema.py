@@ -38,6 +38,7 @@ class DataConfig(Record):
     train: Patterns
     validation: Patterns | None = None
     tokenizer: Reference | None = None
+    grow_embedding: bool = False
     text_key: str = "text"
     seq_len: Annotated[Integer, Field(ge=2)] | None = None
     shuffle: bool = True

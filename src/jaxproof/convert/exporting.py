@@ -1,50 +1,104 @@
 """Writes a model as a folder that transformers loads."""
 
 import logging
+import math
 import os
 import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from jaxproof import files, hub
+from jaxproof import files
 from jaxproof.convert import layout
 from jaxproof.convert.description import Description
+from jaxproof.convert.family import Family
+from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.model import Model
-from jaxproof.errors import InputError, JaxproofError, first_line, listing
+from jaxproof.convert.tensor_files import StoredTensor
+from jaxproof.convert.tensor_writing import write_shards
+from jaxproof.errors import InputError, JaxproofError, listing
 
 log = logging.getLogger(__name__)
+
+MAX_SHARD_SIZE = "5GB"
+
+Arrays = Mapping[str, NDArray[Any] | LazyArray | jax.Array]
 
 _DTYPES = ("float32", "bfloat16", "float16")
 _MARKER = "jaxproof.json"
 _MARKER_FORMAT = 1
+_SMALL = 16 << 20  # In bytes. Slicing on a device costs a compilation, which these aren't worth.
 
 
-def save(model: Model, path: str | os.PathLike[str], *, dtype: str | None = None) -> Path:
+def save(
+    model: Model,
+    path: str | os.PathLike[str],
+    *,
+    dtype: str | None = None,
+    max_shard_size: int | str = MAX_SHARD_SIZE,
+) -> Path:
     """Export `model` to the folder `path`, which appears whole or not at all.
 
     Weights keep their type unless `dtype` names another. An earlier export in `path` is replaced,
     and files that the user added to it or changed are kept. Any other folder must be empty.
     """
-    folder = Path(path).resolve()
-    check_destination(folder, dtype)
-    tensors = to_tensors(model)
-    if dtype is not None:
-        tensors = {name: _convert(name, tensor, dtype) for name, tensor in tensors.items()}
-    main_dtype = max(tensors.values(), key=lambda tensor: tensor.size).dtype.name
+    return export(model.description, _arrays(model), Path(path), dtype, max_shard_size)
 
-    with files.staged(folder) as stage:
-        files.write_files(stage, model.description.files(main_dtype))
+
+def export(
+    description: Description,
+    weights: Arrays,
+    folder: Path,
+    dtype: str | None = None,
+    max_shard_size: int | str = MAX_SHARD_SIZE,
+) -> Path:
+    """`save`, for weights that may still be in files. One tensor is in host memory at a time."""
+    folder, shard_size = folder.resolve(), parse_size(max_shard_size)
+    check_destination(folder, dtype)
+    tensors = [replace(t, dtype=dtype or t.dtype) for t in _tensors(description.settings, weights)]
+    main_dtype = max(tensors, key=lambda tensor: math.prod(tensor.shape)).dtype
+    with staged_export(folder) as stage:
+        files.write_files(stage, description.files(main_dtype))
         _check_config(stage, tensors)
-        _write_weights(stage, tensors)
-        marker = {"format": _MARKER_FORMAT, "files": files.file_digests(stage)}
-        files.write_json(stage / _MARKER, marker)
-        _keep_additions(folder, stage)
+        write_shards(stage, tensors, shard_size)
     return folder
+
+
+@contextmanager
+def staged_export(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which is marked as ours and takes the place of `folder`."""
+    try:
+        with files.staged(folder) as stage:
+            yield stage
+            marker = {"format": _MARKER_FORMAT, "files": files.file_digests(stage)}
+            files.write_json(stage / _MARKER, marker)
+            _keep_additions(folder, stage)
+    except OSError as error:
+        if error.filename:  # It is reported under that name.
+            raise
+        raise JaxproofError(f"Could not export to {folder}: {error.strerror}.") from error
+
+
+def exported_files(folder: Path) -> dict[str, str]:
+    """The files that we wrote, and their digests."""
+    return files.read_versioned(folder / _MARKER, _MARKER_FORMAT)["files"]
+
+
+def parse_size(size: int | str) -> int:
+    try:
+        if (count := TypeAdapter(ByteSize).validate_python(size)) > 0:
+            return count
+    except ValidationError:
+        pass
+    raise InputError(f"The shard size should be like 500MB or 2GiB, got {size!r}.")
 
 
 def check_destination(folder: Path, dtype: str | None = None) -> None:
@@ -64,54 +118,61 @@ def check_destination(folder: Path, dtype: str | None = None) -> None:
 
 def to_tensors(model: Model) -> dict[str, NDArray[Any]]:
     """The model's weights, under Hugging Face's names and in its layouts."""
-    tensors: dict[str, NDArray[Any]] = {}
-    for link in layout.links(model.description.settings):
-        weights = [np.asarray(model.weights[name].array) for name in link.weights]
-        tensors.update(link.to_tensors(weights))
-    return tensors
+    tensors = _tensors(model.description.settings, _arrays(model))
+    return {tensor.name: np.ascontiguousarray(tensor.read()) for tensor in tensors}
 
 
-def _convert(name: str, tensor: NDArray[Any], dtype: str) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        converted = tensor.astype(dtype)
-    if np.isinf(converted).sum() > np.isinf(tensor).sum():
-        raise InputError(f"{name} has values too large for {dtype}. Export with a wider type.")
-    return converted
+def _arrays(model: Model) -> Arrays:
+    return {name: weight.array for name, weight in model.weights.items()}
 
 
-def _check_config(folder: Path, tensors: dict[str, NDArray[Any]]) -> None:
+def _tensors(settings: Family, weights: Arrays) -> Iterator[StoredTensor]:
+    """Shapes come from `weights`, so that they can be held against the config."""
+    for link in layout.links(settings):
+        parts = [weights[name] for name in link.weights]
+        shapes = {name: weights[name].shape[link.stacked :] for name in link.weights}
+        dtype = max((part.dtype for part in parts), key=lambda each: each.itemsize).name
+        for layer, name in enumerate(link.tensors):
+            one = replace(link, tensors=(name,), weights=shapes)
+            yield StoredTensor(name, one.tensor_shape, dtype, partial(_read, one, parts, layer))
+
+
+def _read(link: layout.Link, parts: Sequence[Any], layer: int) -> NDArray[Any]:
+    if not link.stacked and not link.transposed and len(parts) == 1:
+        return np.asarray(parts[0])  # An embedding, which is too large to copy for nothing.
+    index = slice(layer, layer + 1) if link.stacked else slice(None)
+    near = [np.asarray(p) if isinstance(p, jax.Array) and p.nbytes < _SMALL else p for p in parts]
+    return next(link.to_tensors([np.asarray(part[index]) for part in near]))[1]
+
+
+def _check_config(folder: Path, tensors: Sequence[StoredTensor]) -> None:
     """Read the config back as a stranger would, and hold it against the tensors."""
-    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    shapes = {tensor.name: tensor.shape for tensor in tensors}
     if problems := layout.mismatches(Description.read(folder).settings, shapes):
         title = "Nothing was exported, because config.json would not fit the weights:"
         raise JaxproofError(listing(title, problems, limit=8))
-
-
-def _write_weights(folder: Path, tensors: dict[str, NDArray[Any]]) -> None:
-    try:
-        save_file(tensors, folder / hub.WEIGHTS, metadata={"format": "pt"})
-    except SafetensorError as error:
-        raise JaxproofError(f"Could not export to {folder.parent}: {first_line(error)}") from error
-    # safetensors makes its file private, whatever the umask.
-    shutil.copymode(folder / hub.CONFIG, folder / hub.WEIGHTS)
 
 
 def _keep_additions(earlier: Path, stage: Path) -> None:
     """Carry over what the user added or changed. What is in our way gets another name."""
     if not (earlier / _MARKER).exists():
         return
-    ours = files.read_versioned(earlier / _MARKER, _MARKER_FORMAT)["files"]
-    for entry in sorted(earlier.iterdir(), reverse=True):  # So that older backups keep their names.
-        untouched = (
-            entry.name in ours and entry.is_file() and files.file_digest(entry) == ours[entry.name]
-        )
-        if untouched or entry.name == _MARKER:
+    ours = exported_files(earlier)
+    folders = {folder for name in ours if (folder := (earlier / name).parent).is_dir()}
+    entries = {entry for folder in folders for entry in folder.iterdir()}
+    for entry in sorted(entries - folders, reverse=True):  # Older backups keep their names.
+        name = entry.relative_to(earlier).as_posix()
+        untouched = name in ours and entry.is_file() and files.file_digest(entry) == ours[name]
+        if untouched or name == _MARKER:
             continue
-        target = stage / entry.name
-        while target.exists():
+        target = stage / name
+        # Weights of an earlier layout would be loaded in place of the new ones.
+        is_stale = name in ours and name.endswith((".safetensors", ".index.json"))
+        while target.exists() or (is_stale and target == stage / name):
             target = target.with_name(f"{target.name}.bak")
         if target.name != entry.name:
             log.warning("The export replaces %s. Yours is kept as %s.", entry, target.name)
+        target.parent.mkdir(exist_ok=True)
         if entry.is_dir() and not entry.is_symlink():
             shutil.copytree(entry, target, symlinks=True)
         else:

@@ -84,7 +84,7 @@ def _build(
             ids_as_text = ids_as_text and all(document.looks_like_ids for document in documents)
             encoded = tokenizer.encode(documents) if documents else []
             for document, tokens in zip(documents, encoded, strict=True):
-                _check_vocabulary(document, tokens, vocab_size)
+                _check_vocabulary(document, tokens, vocab_size, as_ids)
                 data = np.array(tokens, _TOKEN).tobytes()
                 length = np.array(len(tokens), _LENGTH).tobytes()
                 ids.write(data)
@@ -114,9 +114,11 @@ def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
     yield batch
 
 
-def _check_vocabulary(document: Document, tokens: list[int], vocab_size: int) -> None:
+def _check_vocabulary(document: Document, tokens: list[int], vocab_size: int, as_ids: bool) -> None:
+    advice = "" if as_ids else " For a larger tokenizer, set data.grow_embedding."
     for token in (min(tokens, default=0), max(tokens, default=0)):
         if not 0 <= token < vocab_size:
             raise document.error(
                 f"token id {token} is outside the model's vocabulary, 0 to {vocab_size - 1}."
+                + advice
             )

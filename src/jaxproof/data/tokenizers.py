@@ -52,6 +52,10 @@ class Pretrained:
         eos = self._tokenizer.eos_token_id
         return [ids if eos is None or ids[-1:] == [eos] else [*ids, eos] for ids in encoded]
 
+    def size(self) -> int:
+        """The rows that an embedding needs."""
+        return max(self._tokenizer.get_vocab().values()) + 1
+
     def special_ids(self) -> dict[str, int | None]:
         names = [f"{kind}_token_id" for kind in ("bos", "eos", "pad")]
         return {name: getattr(self._tokenizer, name) for name in names}

@@ -131,7 +131,7 @@ def _explained(
 def _causes(log: Log, versions: Versions) -> list[Problem]:
     text = "The log shows no failure that the doctor knows. A live check may find the cause."
     unknown = _note("not-recognised", text, "jaxproof doctor --python python")
-    return [*log.hazards(versions)] or [log.missing_name() or unknown]
+    return log.hazards(versions) or [log.missing_name() or unknown]
 
 
 def _with_unmet_requirements(problems: list[Problem], installation: Installation) -> list[Problem]:

@@ -99,13 +99,13 @@ class Hazard(Record):
         """`user` is the package that calls what was removed, if this hazard is a removal."""
         blamed = tuple(name for name in self.blame if name in versions) or self.blame
         text, remedy = self.problem, self.remedy
+        named = [key.partition("+")[0] for each in self.when for key in each]
         if user and self.users is not None:
             blamed, text = (user,), f"{text} {user} uses it."
             if fixed := self._fixed_in(user, versions):
-                # Otherwise the newer package would bring a newer JAX, and leave its plugin behind.
-                held = ("jax=={jax}",) if versions.exact("jax") else ()
-                remedy = Remedy(install=(f"{user}>={fixed}", *held))
-        named = [key.partition("+")[0] for each in self.when for key in each]
+                # Otherwise it would bring newer ones, which the rest may not suit.
+                pins = (versions.fill(f"{name}=={{{name}}}") for name in dict.fromkeys(named))
+                remedy = Remedy(install=(f"{user}>={fixed}", *filter(None, pins)))
         involved = tuple(dict.fromkeys([*named, *self.blame]))
         return Problem(
             self.id, self.severity, blamed, text, remedy, involved, None, self.source, self.covers

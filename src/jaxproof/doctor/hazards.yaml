@@ -6,7 +6,7 @@ hazards:
 
   - id: jaxlib-newer-than-jax
     problem: jaxlib is newer than jax, and jax refuses to import.
-    when: {jaxlib: ">{jax}"}
+    when: {jaxlib: ">{jax}", jax: "<{jaxlib}"}  # The second spares X.dev beside jaxlib X.
     blame: [jax, jaxlib]
     symptoms:
       - >-
@@ -270,13 +270,26 @@ hazards:
       - {jaxlib+cuda12: "<0.4.29", nvidia-cudnn-cu12: ">=9", nvidia-cuda-nvcc-cu12: any}
     blame: [nvidia-cudnn-cu12]
     symptoms:
-      - 'CUDA backend failed to initialize: Unable to load cuDNN\. Is it installed\?'
+      - 'failed to initialize: Unable to load cuDNN\. Is it installed\? \(Set TF_CPP_MIN_LOG_LEVEL'
       - 'Loaded runtime CuDNN library: [\d.]+ but source was compiled with: 8\.9\.'
       - cuDNN [\d.]+ is loaded, and the plugin was built with 8\.9\.
     remedy: {install: ["nvidia-cudnn-cu12>=8.9.7,<9"]}
     covers: [cudnn-too-old, library-does-not-load, dnn-initialization-failed]
     source: https://github.com/jax-ml/jax/issues/20519
     not_reproduced: JAX makes this check only with a driver.
+
+  - id: cudnn-cu11-too-old
+    problem: >-
+      cuDNN is older than the one that this CUDA 11 jaxlib was built with. torch 2.0 pins 8.5, which
+      is too old.
+    when: {jaxlib+cuda11.cudnn86: any, nvidia-cudnn-cu11: "<8.6"}
+    blame: [nvidia-cudnn-cu11]
+    symptoms:
+      - 'Loaded runtime CuDNN library: 8\.[\d.]+ but source was compiled with: 8\.6\.'
+    remedy: {install: ["nvidia-cudnn-cu11>=8.8,<9"]}
+    covers: [dnn-initialization-failed]
+    source: https://github.com/jax-ml/jax/issues/15268
+    not_reproduced: It needs a GPU, and a CUDA 11 jaxlib, which the index does not offer.
 
   - id: cuda11-jaxlib-cuda12-cudnn
     severity: warning
@@ -300,7 +313,6 @@ hazards:
       CUDA 12 plugin gets whichever came last.
     when:
       jax-cuda12-plugin: any
-      jax-cuda13-plugin: absent
       nvidia-cudnn-cu12: any
       nvidia-cudnn-cu13: any
     blame: [nvidia-cudnn-cu12, nvidia-cudnn-cu13]
@@ -329,7 +341,6 @@ hazards:
       the CUDA 12 wheels that JAX uses here. Go back to torch 2.10, or move to jax[cuda13].
     when:
       jax-cuda12-plugin: ">=0.4.29"
-      jax-cuda13-plugin: absent
       torch: ">=2.11"
       torch+cpu: absent
       nvidia-cudnn-cu12: any
@@ -352,7 +363,11 @@ hazards:
     problem: >-
       cuDNN's wheels for CUDA 12 and 13 install the same files, as do NCCL's and NVSHMEM's, and
       JAX's CUDA 13 plugin gets whichever came last. A torch before 2.11 brings the CUDA 12 ones.
-    when: {jax-cuda13-plugin: any, nvidia-cudnn-cu12: any, nvidia-cudnn-cu13: any}
+    when:
+      jax-cuda13-plugin: any
+      jax-cuda12-plugin: absent
+      nvidia-cudnn-cu12: any
+      nvidia-cudnn-cu13: any
     blame: [nvidia-cudnn-cu12, nvidia-cudnn-cu13]
     symptoms:
       - nvidia-(cudnn|nccl|nvshmem)-cu12 has overwritten files of nvidia-\1-cu13
@@ -366,6 +381,7 @@ hazards:
     not_reproduced: Not tried. It mirrors cudnn-cu13-overwrites-cu12.
 
   - id: cudnn-cublas-miscalculate
+    severity: warning
     problem: >-
       With cuBLAS 12.9 or later, cuDNN before 9.10.1 computes some matrix products wrongly on
       several GPUs. From 0.6.2, JAX refuses the pair if it sees more than one GPU.
@@ -399,7 +415,7 @@ hazards:
     problem: >-
       XLA could not start cuDNN. It is missing or too old, or another process holds the GPU's
       memory; the lines above the error say which.
-    blame: [nvidia-cudnn-cu12]
+    blame: [nvidia-cudnn-cu12, nvidia-cudnn-cu11]
     symptoms:
       - DNN library initialization failed
     remedy: {install: ["jax[cuda12]=={jax}"]}
@@ -413,7 +429,7 @@ hazards:
     blame: [transformer-engine, transformer-engine-cu12]
     symptoms:
       - 'libtransformer_engine\.so: undefined symbol: \w*cudnn'
-      - transformer.engine\S* needs (\S+, ){0,2}cudnn\w+
+      - 'transformer-engine\S* would not load: undefined symbol: cudnn'
     remedy:
       uninstall:
         - transformer-engine
@@ -775,8 +791,7 @@ hazards:
     symptoms:
       - module 'jax\.numpy' has no attribute 'DeviceArray'
       - module 'jax\.interpreters\.pxla' has no attribute 'ShardedDeviceArray'
-    # The jaxlib wheels of that time are gone, so there is no JAX to go back to.
-    remedy: {install: ["chex>=0.1.7", "optax>=0.1.5", "jax=={jax}"]}
+    remedy: {install: ["jax==0.4.13", "jaxlib==0.4.13", "numpy<2", "scipy<1.13"]}
     source: https://github.com/kazewong/flowMC/issues/138
     reproduction:
       python: "3.11"
@@ -1285,7 +1300,6 @@ hazards:
         print(tensorstore.array(numpy.ones(2)).read().result())
 
   - id: scipy-tril-removed
-    severity: warning
     problem: >-
       SciPy 1.13 removed scipy.linalg.tril. JAX before 0.4.24 wraps it, so jax.scipy.linalg,
       jax.scipy.stats and the libraries that import them, such as Optax, fail to import.
@@ -1339,6 +1353,8 @@ hazards:
       then:
         - pip install numpy==1.24.4
       script: import jax
+
+  # The transformers family
 
   - id: tokenizer-json-too-new
     severity: warning
@@ -1427,7 +1443,15 @@ hazards:
     blame: [transformers]
     remedy: {install: ["transformers>=5"]}
     source: https://github.com/vllm-project/vllm/pull/42624
-    not_reproduced: It prints no message. LlamaConfig in 4.57.6 gave 10000 for a saved 500000.
+    reproduction:
+      python: "3.11"
+      date: 2026-02-01
+      install: [transformers==4.57.6]
+      script: |
+        from transformers import LlamaConfig
+        config = LlamaConfig(rope_parameters={"rope_type": "default", "rope_theta": 5e5})
+        theta = getattr(config, "rope_theta", None) or config.rope_parameters["rope_theta"]
+        assert theta == 5e5, f"theta is {theta}"
 
   - id: transformers-rejects-tokenizers
     problem: >-
@@ -1654,4 +1678,12 @@ hazards:
     blame: [safetensors]
     remedy: {install: ["safetensors>=0.7,<0.8"]}
     source: https://github.com/safetensors/safetensors/issues/825
-    not_reproduced: It prints no message. A transpose came back wrong on 0.8.0 and right on 0.7.0.
+    reproduction:
+      python: "3.11"
+      date: 2026-12-24
+      install: [safetensors==0.8.0, numpy]
+      script: |
+        import numpy
+        from safetensors.numpy import load, save
+        turned = numpy.arange(6.0).reshape(2, 3).T
+        assert (load(save({"a": turned}))["a"] == turned).all(), "other values came back"

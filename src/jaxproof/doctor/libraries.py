@@ -76,7 +76,10 @@ def cuda_problems(
     if "cuDNN" in loaded and loaded["cuDNN"] < (9, 10, 1) and loaded.get("cuBLAS", ()) >= (12, 9):
         text = "cuDNN before 9.10.1 gives wrong results on several GPUs with cuBLAS 12.9 or later"
         wheel = _wheel("cuDNN", cuda)
-        yield _error("cudnn-cublas-miscalculate", text, wheel, install=(f"{wheel}>=9.10.2,<10",))
+        problem = _error(
+            "cudnn-cublas-miscalculate", text, wheel, install=(f"{wheel}>=9.10.2,<10",)
+        )
+        yield replace(problem, severity="warning")  # One GPU works.
 
 
 def _judge(

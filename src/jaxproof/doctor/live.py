@@ -9,7 +9,7 @@ from jaxproof.doctor import libraries
 from jaxproof.doctor.installation import Installation
 from jaxproof.doctor.probing import Outcome, Prober
 from jaxproof.doctor.problems import Problem, Remedy
-from jaxproof.doctor.tracebacks import Log, gist
+from jaxproof.doctor.tracebacks import JAXS_GUESS, Log, gist
 from jaxproof.doctor.versions import Versions
 
 # Distributions and the module to import. Each is tried only if all of `_CORE` works.
@@ -174,16 +174,14 @@ class Trial:
         return [_damaged(kind, output.crash_site() or package, text)]
 
     def _known(self, log: Log) -> list[Problem]:
-        # Whenever JAX leaves a GPU unused, it guesses that it has no plugin.
-        return [each for each in log.hazards(self.versions) if each.id != "gpu-without-plugin"]
+        return [each for each in log.hazards(self.versions) if each.id != JAXS_GUESS]
 
     def _load_libraries(self) -> None:
         accelerator = self.versions.accelerator
         found = libraries.load(self.prober, self.installation, accelerator)
         self.loaded_files = found.files
         for problem in found.problems:
-            known = [*Log(problem.text).hazards(self.versions)]
-            self.problems += [*known, problem]
+            self.problems += [*Log(problem.text).hazards(self.versions), problem]
         alone = {order[0] for order, end in found.failures if end.step.endswith(f":{order[0]}")}
         for order, outcome in found.failures:
             self.problems += self._order_fault(order, outcome, alone)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
@@ -11,6 +11,9 @@ from jaxproof.doctor.hazards import known_hazards
 from jaxproof.doctor.problems import Problem, Remedy
 from jaxproof.doctor.versions import Versions
 from jaxproof.errors import COLOR
+
+JAXS_GUESS = "gpu-without-plugin"
+"""What JAX says whenever it leaves a GPU unused, whatever the cause."""
 
 # As Python, IPython and pytest name a frame's file.
 _FRAME = re.compile(
@@ -58,14 +61,18 @@ class Log:
         groups = {name: text for match in matches for name, text in match.groupdict().items()}
         return {canonicalize_name(name): text for name, text in groups.items() if text}
 
-    def hazards(self, versions: Versions) -> Iterator[Problem]:
+    def hazards(self, versions: Versions) -> list[Problem]:
         """Those whose symptom shows, unless the versions say that it has another cause."""
+        found = []
         for hazard in known_hazards():
             if (match := hazard.search(self.text)) and not hazard.is_ruled_out(versions):
                 user = self.caller(match.start(), besides=hazard.blame)
                 problem = replace(hazard.as_problem(versions, user), seen=self._quote(match))
                 # What only might fail has failed.
-                yield replace(problem, severity="error") if self._is_raised(match) else problem
+                found.append(
+                    replace(problem, severity="error") if self._is_raised(match) else problem
+                )
+        return [each for each in found if each.id != JAXS_GUESS] or found
 
     def missing_name(self, otherwise: str | None = None) -> Problem | None:
         """One package asks another for something that it has dropped, or does not have yet.

@@ -49,9 +49,11 @@ class Versions:
             return False if self._ends(name) else None
         if condition == ANY:
             return True
-        if (filled := self.fill(condition)) is None:
+        # Against each other, packages go by their releases, so that nightlies suit one another.
+        view = self._releases(name, *others) if (others := TEMPLATE.findall(condition)) else self
+        if (filled := view.fill(condition)) is None:
             return None
-        answers = {SpecifierSet(filled).contains(end, True) for end in self._ends(name)}
+        answers = {SpecifierSet(filled).contains(end, True) for end in view._ends(name)}
         return answers.pop() if len(answers) == 1 else None
 
     @property
@@ -61,6 +63,9 @@ class Versions:
             if plugin in self or self.meets(f"jaxlib+{kind}", ANY):  # Before 0.4.26, no plugins.
                 return kind
         return "tpu" if "libtpu-nightly" in self else "cpu"
+
+    def _releases(self, *names: str) -> "Versions":
+        return self | {name: Version(v).base_version for name in names if (v := self.exact(name))}
 
     def _ends(self, name: str) -> list[Version]:
         text = (self.known.get(name) or "").partition("+")[0]

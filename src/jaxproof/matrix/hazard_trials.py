@@ -20,6 +20,7 @@ from jaxproof.doctor.examination import Report
 from jaxproof.doctor.findings import Finding
 from jaxproof.doctor.hazards import Hazard, Reproduction, known_hazards
 from jaxproof.doctor.probing import NO_CLOUD
+from jaxproof.doctor.tracebacks import gist
 from jaxproof.errors import InputError, JaxproofError, last_exception, listing
 from jaxproof.matrix.bisect.venv import Venv, temporary_venv
 from jaxproof.signals import exiting_on_sigterm
@@ -74,12 +75,13 @@ def trial(hazard: Hazard) -> dict[str, Any]:
     with exiting_on_sigterm(), temporary_venv(recipe.python) as venv, _Shell.on(venv) as shell:
         _break(venv, shell, recipe)
         code, output = shell.run("python reproduction.py")
-        if code == 0 or not (symptom := hazard.search(output)):
+        symptom = hazard.search(output)
+        if code == 0 or (hazard.symptoms and not symptom):  # A silent failure has none.
             raise JaxproofError(f"It exits with {code}, and no symptom is in: {output[-1500:]}")
         Path("log").write_text(output, encoding="utf-8")
         shell.require("python -m pip list --format=freeze --disable-pip-version-check > before")
 
-        reports = {"log": examination.explain_log(Path("log"))}
+        reports = {"log": examination.explain_log(Path("log"))} if symptom else {}
         if hazard.when:
             reports["list"] = examination.examine_list(Path("before"))
         reports["interpreter"] = examination.examine_interpreter(
@@ -95,12 +97,13 @@ def trial(hazard: Hazard) -> dict[str, Any]:
             if left.id == hazard.id or (left.severity == "error" and left.id != "jax-missing"):
                 raise JaxproofError(f"After `{remedy}`, the doctor still finds: {left}")
         before, after = (set(Path(name).read_text().split()) for name in ("before", "after"))
-        error = (last_exception(output) or symptom[0]).replace(f"{venv.scratch}/", "")
+        error = gist(last_exception(output) or (symptom[0] if symptom else f"Exit code {code}"))
+        error = error.replace(f"{venv.scratch}/", "")
     return {
         "sha256": digest(hazard),
         "date": datetime.now(UTC).date().isoformat(),
         "seconds": round(time.monotonic() - started),
-        "error": error[:300],
+        "error": error,
         "recognised_from": list(reports),
         "blamed": finding.packages,
         "remedy": remedy,

@@ -1,15 +1,17 @@
 """Resolves a config into a job. Every check that needs no weights happens here."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.schema import PASSTHROUGH, Config
-from jaxproof.convert import families
+from jaxproof.convert import families, vocabulary
 from jaxproof.convert.description import Description
 from jaxproof.data.order import batch_at
 from jaxproof.data.packing import Batch, Windows
+from jaxproof.data.tokenizers import Pretrained
 from jaxproof.errors import InputError, listing
 from jaxproof.models.architecture import Dropout
 from jaxproof.training import automatic, sources
@@ -18,6 +20,8 @@ from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.sharding import Sharding
 from jaxproof.training.step import Step
 from jaxproof.validation import refuse_problems
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,8 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
     else:
         source = _origin(config)
         description = _overridden(adopt_tokenizer(source.description, data.tokenizer), config)
+        if data.grow_embedding:
+            source, description = _grown(source, description, config)
     whole_state = resumed or (train.init_from and not train.reset_optimizer)
 
     reader = Reader(
@@ -113,6 +119,28 @@ def _model_source(config: Config) -> sources.Source:
 def _overridden(description: Description, config: Config) -> Description:
     settings = families.override(description.settings, config.model_overrides)
     return replace(description, settings=settings).with_token_ids(config.model_overrides)
+
+
+def _grown(
+    source: sources.Source, description: Description, config: Config
+) -> tuple[sources.Source, Description]:
+    """The model with a row for each of its tokenizer's ids. Rows beyond those are kept."""
+    if config.data.tokenizer == PASSTHROUGH or not description.has_tokenizer:
+        raise InputError("data.grow_embedding needs a tokenizer to take the size from.")
+    rows, size = (
+        description.architecture.vocab_size,
+        Pretrained(description.tokenizer_files()).size(),
+    )
+    if size <= rows:
+        return source, description
+    if config.train.init_from and not config.train.reset_optimizer:
+        raise InputError(
+            f"data.grow_embedding adds {size - rows} rows, for which {config.train.init_from} has "
+            "no optimizer state. Set train.reset_optimizer."
+        )
+    log.info("The embedding grows from %d to %d rows.", rows, size)
+    larger = vocabulary.with_vocab_size(description, size)
+    return replace(source, weights=lambda: vocabulary.grown(larger, source.weights())), larger
 
 
 def _step(config: Config, description: Description, seq_len: int, sharding: Sharding) -> Step:

@@ -65,10 +65,11 @@ class Sharding:
     ) -> dict[str, NamedArray]:
         """Move weights to the devices one at a time, and each straight into its shards."""
         axes = architecture.weight_axes()
-        return {
-            name: _place(np.asarray(array, dtype), tuple(axes[name]), self.stored(axes[name]))
-            for name, array in weights
-        }
+        placed = {}
+        for name, array in weights:
+            moving = _place(np.asarray(array, dtype), tuple(axes[name]), self.stored(axes[name]))
+            placed[name] = jax.block_until_ready(moving)  # Or the host would hold several.
+        return placed
 
     def _named(self, axes: Axes, mapping: Mapping[str, str]) -> NamedSharding:
         spec = [mapping.get(name) if size % self.size == 0 else None for name, size in axes.items()]

@@ -1,7 +1,7 @@
 """Where a model comes from: the hub, a folder, a run, a checkpoint, or nothing but its sizes."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ from jaxproof.checkpoint.retention import committed
 from jaxproof.checkpoint.store import MANIFEST, Checkpoint
 from jaxproof.convert.description import Description
 from jaxproof.convert.families import parse_sizes
-from jaxproof.convert.importing import read_weights
+from jaxproof.convert.importing import open_weights
+from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.model import Model
 from jaxproof.errors import InputError
 from jaxproof.models.initialization import HostWeights, random_weights
@@ -25,7 +26,10 @@ DESCRIPTION_FOLDER = "model"
 
 @dataclass(frozen=True)
 class Source:
-    """A model whose description has been read, and whose weights have not."""
+    """A model whose description has been read, and whose weights have not.
+
+    What `weights` yields may be `LazyArray`s, which are read when they are indexed or converted.
+    """
 
     description: Description
     weights: Callable[[], HostWeights]
@@ -50,21 +54,24 @@ def open_source(reference: str) -> Source:
         return from_checkpoint(checkpoint)
     folder = hub.locate(reference)
     description = Description.read(folder)
-    return Source(
-        description,
-        lambda: read_weights(description.settings, hub.weight_files(reference, folder), reference),
-        revision=folder.name if hub.is_remote(reference) else None,
-    )
+
+    def weights() -> Iterator[tuple[str, Any]]:
+        paths = hub.weight_files(reference, folder)
+        yield from open_weights(description.settings, paths, reference).items()
+
+    return Source(description, weights, revision=folder.name if hub.is_remote(reference) else None)
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Source:
     description = Description.read(checkpoint.verified(DESCRIPTION_FOLDER))
-    names = description.architecture.weight_axes()
-    return Source(
-        description,
-        lambda: ((name, checkpoint.read(WEIGHTS_PREFIX + name)) for name in names),
-        checkpoint,
-    )
+
+    def weights() -> Iterator[tuple[str, Any]]:
+        for name in description.architecture.weight_axes():
+            stored = WEIGHTS_PREFIX + name
+            like = checkpoint.arrays[stored]
+            yield name, LazyArray(like.shape, like.dtype, checkpoint.reader(stored))
+
+    return Source(description, weights, checkpoint)
 
 
 def from_scratch(sizes: Mapping[str, Any], seed: int) -> Source:

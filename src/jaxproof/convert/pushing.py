@@ -1,0 +1,63 @@
+"""Uploads an export to the Hugging Face hub."""
+
+import re
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+from jaxproof import hub
+from jaxproof.convert.exporting import exported_files
+from jaxproof.errors import InputError, JaxproofError, first_line
+
+CARD = "README.md"
+
+# Left in the repo from an earlier model, these would be loaded in place of ours or mixed with it.
+_STALE = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
+_ALSO_STALE = (hub.CONFIG, "adapter_config.json", *hub.COMPANION_FILES)
+
+
+def check_repo(repo: str) -> None:
+    try:
+        validate_repo_id(repo)
+    except errors.HFValidationError:
+        raise InputError(f"--push takes a repo such as you/my-model, not {repo!r}.") from None
+
+
+def push(folder: Path, repo: str, card: str) -> str:
+    """Make one commit of what was exported to `folder`, and return the repo's address.
+
+    A new repo is private. Files that the user added to `folder` stay here, except that a README.md
+    of theirs, here or in the repo, is never replaced by `card`.
+    """
+    api, names = HfApi(), exported_files(folder)
+    try:
+        address = api.create_repo(repo, private=True, exist_ok=True)
+        present = api.list_repo_files(address.repo_id)
+        operations: list[CommitOperationAdd | CommitOperationDelete] = [
+            *(CommitOperationAdd(name, folder / name) for name in names),
+            *(CommitOperationDelete(n) for n in present if n not in names and _is_stale(n)),
+        ]
+        if (folder / CARD).is_file():
+            operations.append(CommitOperationAdd(CARD, folder / CARD))
+        elif CARD not in present or _is_ours(api, address.repo_id, card):
+            operations.append(CommitOperationAdd(CARD, card.encode()))
+        api.create_commit(address.repo_id, operations, commit_message="Upload with jaxproof")
+    except Exception as error:  # Those of the HTTP client, which differs between versions, too.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        refused = "The hub refused. Set HF_TOKEN to a token that may write there"
+        cause = refused if status in (401, 403) else first_line(error).rstrip(".")
+        raise JaxproofError(
+            f"Could not push to {repo}: {cause}.\nThe export in {folder} is complete."
+        ) from error
+    return str(address)
+
+
+def _is_stale(name: str) -> bool:
+    return bool(_STALE.fullmatch(name)) or name in _ALSO_STALE
+
+
+def _is_ours(api: HfApi, repo: str, card: str) -> bool:
+    """Our cards end with a line that says so."""
+    theirs = Path(api.hf_hub_download(repo, CARD)).read_text(encoding="utf-8", errors="replace")
+    return theirs.rstrip().endswith(card.rstrip().rpartition("\n")[2])

@@ -1,0 +1,62 @@
+"""The page that goes to the hub with a model: where it came from, as far as its run recorded."""
+
+import html
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxproof import files, hub
+from jaxproof.checkpoint.retention import committed
+from jaxproof.training.run_folder import RunFolder
+
+_ENDING = (
+    "<!-- jaxproof writes this card again on each push. Delete this line to keep your own. -->"
+)
+
+
+def model_card(reference: str, step: int | None, library: str = "transformers") -> str:
+    """`reference` is what was exported. The card holds no path, since it may become public."""
+    run = _run_of(Path(reference))
+    stretches = files.read_json(run.provenance)["stretches"] if run else []
+    if run and step is None and (saved := committed(run.checkpoints)):
+        step = int(saved[-1].name.removeprefix("step-"))
+    stretches = [each for each in stretches if not step or (each["first_step"] or 0) <= step]
+    first: dict[str, Any] = stretches[0] if stretches else {}
+    base = (first.get("config") or {}).get("model") if run else reference
+    from_the_hub = first.get("model_revision") if run else hub.is_remote(reference)
+
+    metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["jaxproof"]}
+    if from_the_hub:
+        metadata["base_model"] = str(base).partition("@")[0]
+    facts = {
+        "Run": run and run.path.name,
+        "Steps": step,
+        "Base model": metadata.get("base_model"),
+        "Its revision": first.get("model_revision"),
+        "Cell": _each(stretches, "cell", "none; an environment of the user's own"),
+        "jaxproof": _each(stretches, "jaxproof", "unknown"),
+    }
+    rows = [
+        f"<tr><th>{name}</th><td>{html.escape(' '.join(str(value).split()))}</td></tr>"
+        for name, value in facts.items()
+        if value
+    ]
+    summary = f"{'Fine-tuned' if run or step else 'Converted'} with jaxproof."
+    table = "\n".join(["<table>", *rows, "</table>"])
+    return f"---\n{yaml.safe_dump(metadata)}---\n\n{summary}\n\n{table}\n\n{_ENDING}\n"
+
+
+def _run_of(path: Path) -> RunFolder | None:
+    """`path` may be a run, its export, its checkpoints or one of them."""
+    path = path.resolve()
+    runs = map(RunFolder, [path, *path.parents[:2]] if path.exists() else [])
+    for run in runs:
+        is_its_own = path in (run.path, run.export) or path.is_relative_to(run.checkpoints)
+        if is_its_own and run.provenance.exists():
+            return run
+    return None
+
+
+def _each(stretches: list[dict[str, Any]], fact: str, otherwise: str) -> str:
+    return ", ".join(dict.fromkeys(each.get(fact) or otherwise for each in stretches))
