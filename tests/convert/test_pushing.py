@@ -22,8 +22,6 @@ COMMIT = "a" * 40
 class _Hub(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.headers["Authorization"] != "Bearer hf_writer":
-            return self.answer({"error": "Invalid credentials"}, 401)
         repo = f"{self.server.address}/me/model"
         if self.path == "/api/repos/create":
             self.server.created.append(json.loads(body))
@@ -50,6 +48,8 @@ class _Hub(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def answer(self, content, status=200):
+        if self.headers["Authorization"] != "Bearer hf_writer":
+            content, status = {"error": "Invalid credentials"}, 401
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(data)))

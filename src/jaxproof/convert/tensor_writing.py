@@ -39,7 +39,7 @@ def write_shards(folder: Path, tensors: Sequence[StoredTensor], max_shard_size: 
     if len(shards) == 1:
         write_file(folder / hub.WEIGHTS, tensors)
         return
-    where = {}
+    where: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):05}.safetensors"
         write_file(folder / name, shard)
