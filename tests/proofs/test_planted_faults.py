@@ -37,8 +37,8 @@ FAULTS = {
     ),
     "2 the embedding gets no gradient from the head": (
         "models/loss.py",
-        "jnp.pad(embedding.array,",
-        "jnp.pad(__import__('jax').lax.stop_gradient(embedding.array),",
+        "jnp.pad(rows.array,",
+        "jnp.pad(__import__('jax').lax.stop_gradient(rows.array),",
         "test_loss_and_gradients",
         "transformer.wte.weight is off by",
     ),

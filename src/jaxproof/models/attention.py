@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from haliax import NamedArray
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import Architecture
+from jaxproof.models.architecture import Architecture, Window
+from jaxproof.models.cache import Cache
 from jaxproof.models.compute import Compute
-from jaxproof.models.layers import Linear, Weights
-from jaxproof.models.rotary import rotate
+from jaxproof.models.layers import Linear, Norm, Weights, soft_cap
+from jaxproof.models.rotary import Span, rotate
 
 BACKEND = "plain"
 """The implementation's name, as evidence records it."""
@@ -21,6 +22,8 @@ class Attention(eqx.Module):
     key: Linear
     value: Linear
     output: Linear
+    query_norm: Norm | None
+    key_norm: Norm | None
     architecture: Architecture = eqx.field(static=True)
 
     def __init__(self, architecture: Architecture, weights: Weights, name: str):
@@ -28,9 +31,13 @@ class Attention(eqx.Module):
         self.key = Linear(weights, f"{name}.key")
         self.value = Linear(weights, f"{name}.value")
         self.output = Linear(weights, f"{name}.output")
+        self.query_norm = Norm.if_present(architecture, weights, f"{name}.query_norm")
+        self.key_norm = Norm.if_present(architecture, weights, f"{name}.key_norm")
         self.architecture = architecture
 
-    def __call__(self, x: NamedArray, layer: jax.Array, compute: Compute) -> NamedArray:
+    def __call__(
+        self, x: NamedArray, layer: jax.Array, compute: Compute, span: Span, cache: Cache | None
+    ) -> tuple[NamedArray, Cache | None]:
         arch = self.architecture
         kv_head, head = hax.Axis("kv_head", arch.kv_heads), hax.Axis("head", arch.head_size)
         group = hax.Axis("group", arch.heads // arch.kv_heads)
@@ -38,21 +45,42 @@ class Attention(eqx.Module):
         query = self.query(x, compute).unflatten_axis("heads", (kv_head, group, head))
         key = self.key(x, compute).unflatten_axis("heads", (kv_head, head))
         value = self.value(x, compute).unflatten_axis("heads", (kv_head, head))
-        if arch.rotary is not None:
-            query, key = rotate(query, arch.rotary), rotate(key, arch.rotary)
+        if self.query_norm is not None and self.key_norm is not None:
+            query, key = self.query_norm(query), self.key_norm(key)
+        query, key = self._rotate(query, layer, span), self._rotate(key, layer, span)
         query = query * arch.attention_scale
         if arch.scale_by_inverse_layer:
             query = query / (layer + 1)
 
-        mixed = _attend(query, key, value, arch.dropout.attention, compute)
-        return self.output(mixed.flatten_axes((kv_head, group, head), "heads"), compute)
+        key, value = key.rename({"position": "source"}), value.rename({"position": "source"})
+        if cache is not None:
+            cache = cache.write(layer, span.start, key, value)
+            key, value = cache.read(layer)
+
+        scores = compute.contract(query, key, ("batch", "kv_head", "group", "position", "source"))
+        visible = self._visible(span.positions(x), jnp.arange(key.axis_size("source")), layer)
+        scores = hax.where(visible, soft_cap(scores, arch.attention_cap), -jnp.inf)
+        shares = compute.dropout(hax.nn.softmax(scores, axis="source"), arch.dropout.attention)
+        mixed = compute.contract(shares, value, axis_names(query))
+        return self.output(mixed.flatten_axes((kv_head, group, head), "heads"), compute), cache
+
+    def _rotate(self, x: NamedArray, layer: jax.Array, span: Span) -> NamedArray:
+        rotary, window = self.architecture.rotary, self.architecture.window
+        if rotary is None:
+            return x
+        if window is None or window.rotary is None:
+            return rotate(x, rotary, span)
+        near, far = rotate(x, window.rotary, span), rotate(x, rotary, span)
+        return hax.named(jnp.where(_applies(window, layer), near.array, far.array), x.axes)
+
+    def _visible(self, positions: jax.Array, sources: jax.Array, layer: jax.Array) -> NamedArray:
+        distance = positions[:, None] - sources
+        visible = distance >= 0
+        if window := self.architecture.window:
+            visible &= (distance < window.size) | ~_applies(window, layer)
+        return hax.named(visible, ("position", "source"))
 
 
-def _attend(
-    query: NamedArray, key: NamedArray, value: NamedArray, dropout: float, compute: Compute
-) -> NamedArray:
-    key, value = key.rename({"position": "source"}), value.rename({"position": "source"})
-    scores = compute.contract(query, key, ("batch", "kv_head", "group", "position", "source"))
-    visible = hax.named(jnp.tri(query.axis_size("position"), dtype=bool), ("position", "source"))
-    shares = hax.nn.softmax(hax.where(visible, scores, -jnp.inf), axis="source")
-    return compute.contract(compute.dropout(shares, dropout), value, axis_names(query))
+def _applies(window: Window, layer: jax.Array) -> jax.Array:
+    """Every layer runs the same compiled code, so this is known only as it runs."""
+    return (layer == jnp.array(window.layers)).any()

@@ -1,5 +1,7 @@
 """The decoder-only transformer that every family maps onto."""
 
+from functools import partial
+
 import equinox as eqx
 import haliax as hax
 import jax
@@ -8,28 +10,48 @@ from haliax import NamedArray
 
 from jaxproof.models.architecture import Architecture, is_matrix
 from jaxproof.models.attention import Attention
+from jaxproof.models.cache import Cache
 from jaxproof.models.compute import Compute
-from jaxproof.models.layers import Mlp, Norm, Weights
+from jaxproof.models.layers import Head, Mlp, Norm, Weights
+from jaxproof.models.rotary import Span
+
+_Carry = tuple[NamedArray, Cache | None]
 
 
 class Block(eqx.Module):
     attention_norm: Norm
     attention: Attention
-    mlp_norm: Norm
+    attention_post_norm: Norm | None
+    mlp_norm: Norm | None
     mlp: Mlp
+    mlp_post_norm: Norm | None
+    sequential: bool = eqx.field(static=True)
     dropout: float = eqx.field(static=True)
 
     def __init__(self, architecture: Architecture, weights: Weights, name: str):
+        optional_norm = partial(Norm.if_present, architecture, weights)
         self.attention_norm = Norm(architecture, weights, f"{name}.attention_norm")
         self.attention = Attention(architecture, weights, f"{name}.attention")
-        self.mlp_norm = Norm(architecture, weights, f"{name}.mlp_norm")
+        self.attention_post_norm = optional_norm(f"{name}.attention_post_norm")
+        self.mlp_norm = optional_norm(f"{name}.mlp_norm")
         self.mlp = Mlp(architecture, weights, f"{name}.mlp")
+        self.mlp_post_norm = optional_norm(f"{name}.mlp_post_norm")
+        self.sequential = architecture.block == "sequential"
         self.dropout = architecture.dropout.residual
 
-    def __call__(self, x: NamedArray, layer: jax.Array, compute: Compute) -> NamedArray:
-        attended = self.attention(self.attention_norm(x), layer, compute.branch(0))
-        x = x + compute.branch(1).dropout(attended, self.dropout)
-        return x + compute.branch(2).dropout(self.mlp(self.mlp_norm(x), compute), self.dropout)
+    def __call__(
+        self, x: NamedArray, layer: jax.Array, compute: Compute, span: Span, cache: Cache | None
+    ) -> tuple[NamedArray, Cache | None]:
+        normed = self.attention_norm(x)
+        attended, cache = self.attention(normed, layer, compute.branch(0), span, cache)
+        y = x + self._finish(attended, self.attention_post_norm, compute.branch(1))
+        if self.mlp_norm is not None:
+            normed = self.mlp_norm(y if self.sequential else x)
+        fed = self.mlp(normed, compute)
+        return y + self._finish(fed, self.mlp_post_norm, compute.branch(2)), cache
+
+    def _finish(self, branch: NamedArray, norm: Norm | None, compute: Compute) -> NamedArray:
+        return compute.dropout(branch if norm is None else norm(branch), self.dropout)
 
 
 class Decoder(eqx.Module):
@@ -44,6 +66,7 @@ class Decoder(eqx.Module):
     blocks: Block  # All of them, stacked along `layer`.
     final_norm: Norm
     output_embedding: NamedArray
+    output_bias: NamedArray | None
     architecture: Architecture = eqx.field(static=True)
 
     def __init__(self, architecture: Architecture, weights: Weights):
@@ -53,23 +76,58 @@ class Decoder(eqx.Module):
         self.blocks = Block(architecture, weights, "blocks")
         self.final_norm = Norm(architecture, weights, "final_norm")
         self.output_embedding = weights.get("output_embedding.weight", self.token_embedding)
+        self.output_bias = weights.get("output_embedding.bias")
         self.architecture = architecture
+
+    @property
+    def head(self) -> Head:
+        return Head(self.output_embedding, self.output_bias, self.architecture.logit_cap)
 
     def hidden(self, tokens: NamedArray, compute: Compute) -> NamedArray:
         """From tokens [batch, position] to the last hidden state [batch, position, embed]."""
-        x = compute.shard(self.token_embedding.take("vocab", tokens).astype(jnp.float32))
-        if self.position_embedding is not None:
-            rows = self.position_embedding["position", : tokens.axis_size("position")]
-            x = x + rows.astype(jnp.float32)
-        x = compute.branch(0).dropout(x, self.architecture.dropout.embedding)
-
-        def apply(x: NamedArray, block: Block, layer: NamedArray) -> NamedArray:
-            return block(x, layer.array, compute.branch(1 + layer.array))
-
-        layers = hax.Axis("layer", self.architecture.layers)
-        x = hax.fold(apply, layers, remat=compute.rematerialize)(x, self.blocks, hax.arange(layers))
-        return self.final_norm(x)
+        return self._run(tokens, compute, Span.whole(tokens), None)[0]
 
     def logits(self, tokens: NamedArray, compute: Compute) -> NamedArray:
-        hidden = self.hidden(tokens, compute)
-        return compute.contract(hidden, self.output_embedding, ("batch", "position", "vocab"))
+        return self.head(self.hidden(tokens, compute), compute)
+
+    def extend(
+        self,
+        tokens: NamedArray,
+        cache: Cache,
+        start: int | jax.Array,
+        count: int | jax.Array | None = None,
+        compute: Compute | None = None,
+    ) -> tuple[NamedArray, Cache]:
+        """Read `tokens`, which follow the `start` that are cached. See `jaxproof.models.cache`.
+
+        Any after the first `count` are padding. Returns the logits [batch, vocab] of the token
+        that comes next, and the cache with these tokens in it.
+        """
+        count = tokens.axis_size("position") if count is None else count
+        compute = compute or Compute()
+        hidden, filled = self._run(tokens, compute, Span(start, start + count), cache)
+        assert filled is not None
+        last = hidden.take("position", hax.named(jnp.full(1, count - 1), "position"))
+        return self.head(last, compute)["position", 0], filled
+
+    def _run(self, tokens: NamedArray, compute: Compute, span: Span, cache: Cache | None) -> _Carry:
+        def apply(carry: _Carry, block: Block, layer: NamedArray) -> _Carry:
+            x, cache = carry
+            return block(x, layer.array, compute.branch(1 + layer.array), span, cache)
+
+        layers = hax.Axis("layer", self.architecture.layers)
+        fold = hax.fold(apply, layers, remat=compute.rematerialize)
+        # The cache is carried, since XLA would copy all of it if it were scanned over.
+        x, cache = fold(
+            (self._embed(tokens, compute, span), cache), self.blocks, hax.arange(layers)
+        )
+        return self.final_norm(x), cache
+
+    def _embed(self, tokens: NamedArray, compute: Compute, span: Span) -> NamedArray:
+        x = compute.shard(self.token_embedding.take("vocab", tokens).astype(jnp.float32))
+        x = x * self.architecture.embedding_scale
+        if self.position_embedding is not None:
+            # Padding may lie beyond the last row.
+            rows = self.position_embedding.array.take(span.positions(tokens), axis=0, mode="clip")
+            x = x + hax.named(rows, ("position", "embed")).astype(jnp.float32)
+        return compute.branch(0).dropout(x, self.architecture.dropout.embedding)

@@ -25,4 +25,5 @@ def random_weights(architecture: Architecture, *, deviation: float, seed: int) -
             depth = 2 * architecture.layers if name.endswith(_INTO_RESIDUAL) else 1
             yield name, random.normal(0, deviation / math.sqrt(depth), shape).astype(np.float32)
         else:
-            yield name, np.full(shape, 0 if name.endswith(".bias") else 1, np.float32)
+            value = 0 if name.endswith(".bias") else 1 - architecture.norm_offset
+            yield name, np.full(shape, value, np.float32)

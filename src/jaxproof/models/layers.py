@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Self
 
 import equinox as eqx
 import haliax as hax
@@ -54,17 +55,25 @@ class Norm(eqx.Module):
     bias: NamedArray | None
     centred: bool = eqx.field(static=True)
     eps: float = eqx.field(static=True)
+    offset: float = eqx.field(static=True)
 
     def __init__(self, architecture: Architecture, weights: Weights, name: str):
         self.weight = weights[f"{name}.weight"]
         self.bias = weights.get(f"{name}.bias")
         self.centred = architecture.norm == "layer"
         self.eps = architecture.norm_eps
+        self.offset = architecture.norm_offset
+
+    @classmethod
+    def if_present(cls, architecture: Architecture, weights: Weights, name: str) -> Self | None:
+        return cls(architecture, weights, name) if f"{name}.weight" in weights else None
 
     def __call__(self, x: NamedArray) -> NamedArray:
+        (axis,) = axis_names(self.weight)
         if self.centred:
-            x = x - x.mean("embed")
-        y = x * hax.rsqrt(hax.square(x).mean("embed") + self.eps) * self.weight
+            x = x - x.mean(axis)
+        scale = self.weight + self.offset if self.offset else self.weight
+        y = x * hax.rsqrt(hax.square(x).mean(axis) + self.eps) * scale
         return y if self.bias is None else y + self.bias
 
 
@@ -85,3 +94,19 @@ class Mlp(eqx.Module):
         up = self.up(x, compute)
         hidden = activate(up) if self.gate is None else activate(self.gate(x, compute)) * up
         return self.down(hidden, compute)
+
+
+class Head(eqx.Module):
+    """From hidden states to logits."""
+
+    weight: NamedArray
+    bias: NamedArray | None
+    cap: float | None = eqx.field(static=True)
+
+    def __call__(self, hidden: NamedArray, compute: Compute) -> NamedArray:
+        logits = compute.contract(hidden, self.weight, ("batch", "position", "vocab"))
+        return soft_cap(logits if self.bias is None else logits + self.bias, self.cap)
+
+
+def soft_cap(x: NamedArray, cap: float | None) -> NamedArray:
+    return x if cap is None else hax.tanh(x / cap) * cap

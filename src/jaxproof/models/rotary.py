@@ -1,6 +1,9 @@
 """Rotary position embeddings, in the half-split layout that transformers uses."""
 
+from typing import NamedTuple, Self
+
 import haliax as hax
+import jax
 import jax.numpy as jnp
 import numpy as np
 from haliax import NamedArray
@@ -9,26 +12,68 @@ from numpy.typing import NDArray
 from jaxproof.models.architecture import Rotary
 
 
-def rotate(x: NamedArray, rotary: Rotary) -> NamedArray:
-    """Turn each pair (i, i + half) of the last axis, `head`, by its position's angle."""
-    frequencies = np.tile(_frequencies(rotary, x.axis_size("head")), 2).astype(np.float32)
-    positions = jnp.arange(x.axis_size("position"), dtype=jnp.float32)
-    angles = hax.named(positions[:, None] * frequencies, ("position", "head"))
-    first, second = jnp.split(x.array, 2, axis=-1)
-    quarter_turn = hax.named(jnp.concatenate([-second, first], axis=-1), x.axes)
-    return x * hax.cos(angles) + quarter_turn * hax.sin(angles)
+class Span(NamedTuple):
+    """Where the tokens of one pass lie in their sequence. Padding may follow `end`."""
+
+    start: int | jax.Array
+    end: int | jax.Array
+
+    @classmethod
+    def whole(cls, x: NamedArray) -> Self:
+        return cls(0, x.axis_size("position"))
+
+    def positions(self, x: NamedArray) -> jax.Array:
+        return self.start + jnp.arange(x.axis_size("position"))
 
 
-def _frequencies(rotary: Rotary, head_size: int) -> NDArray[np.float64]:
-    plain = rotary.theta ** -(np.arange(0, head_size, 2) / head_size)
+def rotate(x: NamedArray, rotary: Rotary, span: Span | None = None) -> NamedArray:
+    """Turn each pair (i, i + half) at the front of the last axis, `head`, by its position."""
+    span = span or Span.whole(x)
+    frequencies = _frequencies(rotary, rotary.size or x.axis_size("head"), span.end)
+    angles = span.positions(x).astype(jnp.float32)[:, None] * frequencies.astype(np.float32)
+    cos, sin = (
+        hax.named(wave(angles) * rotary.amplitude, ("position", "head"))
+        for wave in (jnp.cos, jnp.sin)
+    )
+    half = len(frequencies)
+    first, second = x["head", :half], x["head", half : 2 * half]
+    parts = [(first * cos - second * sin).array, (second * cos + first * sin).array]
+    return hax.named(jnp.concatenate([*parts, x.array[..., 2 * half :]], axis=-1), x.axes)
+
+
+def _frequencies(
+    rotary: Rotary, size: int, length: int | jax.Array
+) -> NDArray[np.float64] | jax.Array:
+    """Each pair's angle for one position, in a sequence that has reached `length`."""
+    pairs = np.arange(0, size, 2)
+    plain = rotary.theta ** -(pairs / size)
     match rotary.scaling:
         case "default":
             return plain
         case "linear":
             return plain / rotary.factor
+        case "dynamic":
+            # Theta grows with the length, so that the last pair is slowed by `stretch`.
+            stretch = 1 + rotary.factor * jnp.maximum(length / rotary.original_positions - 1, 0)
+            return plain * stretch ** -(pairs / max(size - 2, 1))
         case "llama3":
-            # Pairs that turn often within the original context are kept, those that turn seldom
-            # are slowed, and those in between are blended.
             turns = rotary.original_positions * plain / (2 * np.pi)
             kept = np.interp(turns, [rotary.low_freq_factor, rotary.high_freq_factor], [0, 1])
             return plain * (kept + (1 - kept) / rotary.factor)
+        case "yarn":
+            slowed = _yarn_ramp(rotary, size, pairs // 2)
+            return plain * (1 - slowed + slowed / rotary.factor)
+        case "longrope":
+            short, long = plain / rotary.short_factors, plain / rotary.long_factors
+            return jnp.where(length > rotary.original_positions, long, short)
+
+
+def _yarn_ramp(rotary: Rotary, size: int, pairs: NDArray[np.int_]) -> NDArray[np.float64]:
+    """How far each pair is slowed. llama3 blends by the number of turns, and yarn by the index."""
+    turns = np.array([rotary.high_freq_factor, rotary.low_freq_factor])
+    wavelengths = rotary.original_positions / (2 * np.pi * turns)
+    first, last = size / 2 * np.log(wavelengths) / np.log(rotary.theta)
+    if rotary.truncate:
+        first, last = np.floor(first), np.ceil(last)
+    first, last = max(first, 0), min(last, size - 1)
+    return np.clip((pairs - first) / (last - first or 1e-3), 0, 1)
