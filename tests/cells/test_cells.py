@@ -129,3 +129,9 @@ def test_each_accelerator_trains_in_its_newest_cell_without_torch(project):
 def test_an_unsupported_row_gives_its_reason_and_the_way_out(project):
     with pytest.raises(InputError, match=r"last built for CUDA 11.*use a CUDA 12 cell"):
         project.catalog.select(["cuda11"])
+
+
+def test_format_1_evidence_of_a_local_build_of_jax_still_opens(tmp_path):
+    document = json.loads(FORMAT_1.read_text()) | {"cell": "native-cpu-jax0.7.0+abc-py3.11"}
+    (tmp_path / "found.json").write_text(json.dumps(document))
+    assert Evidence.read(tmp_path / "found.json").cell == "native-cpu-jax0.7.0-abc-py3.11"

@@ -1,5 +1,6 @@
 """The content of envs/cells.yaml."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -44,6 +45,11 @@ def _by_version(text: str) -> str:
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$")]  # It names files and tags.
 Release = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)+$")]
 Pin = Annotated[str, AfterValidator(_by_version)]
+
+
+def slug(text: str) -> str:
+    """The nearest `Name`."""
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-")[:100]
 
 
 class Cell(Record):

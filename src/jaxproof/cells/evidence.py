@@ -6,7 +6,7 @@ from typing import Final, Literal, Self, get_args
 from pydantic import Field, field_validator
 
 from jaxproof import files
-from jaxproof.cells.cell import Accelerator, Cell, KnownBroken, Name
+from jaxproof.cells.cell import Accelerator, Cell, KnownBroken, Name, slug
 from jaxproof.validation import Record, validate
 
 FORMAT: Final = 2  # Format 1 is the same, less fields that have a default.
@@ -140,7 +140,10 @@ class Evidence(Record):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return validate(cls, files.read_versioned(path, FORMAT, 1), path)
+        document = files.read_versioned(path, FORMAT, 1)
+        if document["format"] == 1 and "+" in str(document.get("cell")):  # A local JAX version.
+            document["cell"] = slug(document["cell"])
+        return validate(cls, document, path)
 
     @classmethod
     def all_in(cls, folder: Path) -> dict[str, Self]:

@@ -1,6 +1,7 @@
 """Writes the hashed locks, and checks that one still is what its cell asks for."""
 
 import logging
+import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -113,4 +114,5 @@ def _write(
 def _compile(project: Project, arguments: Sequence[str | Path], wanted: Sequence[str]) -> str:
     cutoff = project.catalog.released_before.isoformat()
     options = ["--generate-hashes", "--no-header", "--no-annotate", "--exclude-newer", cutoff]
+    options += ["--python", sys.executable]  # Or uv would try to download the cell's.
     return uv("pip", "compile", *options, *arguments, stdin="\n".join(wanted), cwd=project.root)

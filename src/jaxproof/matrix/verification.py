@@ -1,14 +1,13 @@
 """Takes a cell up the rungs, and returns the evidence."""
 
 import logging
-import re
 import sys
 import time
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
 from typing import Any
 
-from jaxproof.cells.cell import Accelerator, Cell, KnownBroken
+from jaxproof.cells.cell import Accelerator, Cell, KnownBroken, slug
 from jaxproof.cells.evidence import RUNGS, Evidence, RungName, RunnerName, failed, not_run, passed
 from jaxproof.cells.project import Project
 from jaxproof.errors import InputError, JaxproofError, UnavailableError, listing
@@ -133,7 +132,7 @@ def verify_this_interpreter(project: Project, *, use_oracle: bool) -> Evidence:
     found.skip("No lock describes this interpreter.", "locked", "built")
     found.prove(native(), inventory.accelerator, use_oracle)
     if on_device := found.facts.get("device_proofs"):  # Each kind of device gets a row.
-        found.facts["cell"] = _slug(f"{found.facts['cell']}-{on_device.devices}")
+        found.facts["cell"] = slug(f"{found.facts['cell']}-{on_device.devices}")
     return found.evidence()
 
 
@@ -141,8 +140,4 @@ def _row_name(inventory: Inventory) -> str:
     if "jax" not in inventory.packages:
         raise InputError(f"The native runner needs JAX, and {sys.executable} has none.")
     jax, python = inventory.packages["jax"], inventory.minor_python
-    return _slug(f"native-{inventory.accelerator}-jax{jax}-py{python}")
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9.]+", "-", text.lower()).strip("-")[:100]
+    return slug(f"native-{inventory.accelerator}-jax{jax}-py{python}")
