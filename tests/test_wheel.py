@@ -24,6 +24,8 @@ def test_an_installed_package_has_the_cells_and_proves_itself_without_torch(proj
         return subprocess.check_output([sys.executable, *words], env=variables)
 
     assert json.loads(python("-m", "jaxproof", "matrix", "--json"))["cells"] == report.rows(project)
-    python("-m", "jaxproof.proofs", "-k", "test_logits", "--report", "report.json")
+    python(
+        "-m", "jaxproof.proofs", "-k", "test_logits and (gpt2 or llama)", "--report", "report.json"
+    )
     counts = json.loads((tmp_path / "report.json").read_text())["counts"]
     assert counts == {"passed": 6, "failed": 0, "skipped": 0}

@@ -1,8 +1,19 @@
 """The only place that covers for a difference between versions of a library."""
 
+import math
 from typing import Any
 
 from haliax import NamedArray
+
+_ORIGINAL = "original_max_position_embeddings"
+_OLDER_ROPE_KEYS = (
+    "rope_theta",
+    "rope_scaling",
+    "partial_rotary_factor",
+    "rope_local_base_freq",
+    "rotary_emb_base",
+    "rotary_pct",
+)
 
 
 def axis_names(array: NamedArray) -> tuple[str, ...]:
@@ -11,13 +22,25 @@ def axis_names(array: NamedArray) -> tuple[str, ...]:
 
 
 def with_version_5_rope(config: dict[str, Any]) -> dict[str, Any]:
-    """A config that transformers has read, as if it had understood `rope_parameters`.
-
-    Version 5 does. Version 4 keeps the key and goes by its own defaults.
-    """
-    if "rope_theta" not in config or "rope_parameters" not in config:
-        return config
+    """A config that transformers 4 or 5 has read, in one spelling, so that two can be compared."""
     config = dict(config)
-    scaling = dict(config.pop("rope_parameters"))
-    theta, is_plain = scaling.pop("rope_theta"), scaling["rope_type"] == "default"
-    return config | {"rope_theta": theta, "rope_scaling": None if is_plain else scaling}
+    if config["model_type"] == "gemma" and config["hidden_act"] == "gelu":
+        config["hidden_act"] = "gelu_pytorch_tanh"
+    # Version 4 has these at the top. It keeps `rope_parameters` too, and makes nothing of it.
+    older = {name: config.pop(name, None) for name in _OLDER_ROPE_KEYS}
+    plain = {name: older[name] for name in ("rope_theta", "partial_rotary_factor")}
+    scaled, newer = plain | (older["rope_scaling"] or {}), config.pop("rope_parameters", None) or {}
+    if config["model_type"] == "gemma3_text":
+        local = {"rope_theta": older["rope_local_base_freq"]} | newer.get("sliding_attention", {})
+        config["local_rope"], newer = _rope(local, config), newer.get("full_attention", {})
+    return config | {"rope": _rope(scaled | newer, config), _ORIGINAL: None}
+
+
+def _rope(parameters: dict[str, Any], config: dict[str, Any]) -> dict[str, Any]:
+    rope = {"rope_type": parameters.get("type", "default"), "partial_rotary_factor": 1}
+    rope |= {key: value for key, value in parameters.items() if value is not None and key != "type"}
+    if rope["rope_type"] == "longrope":
+        original = rope[_ORIGINAL] = config.get(_ORIGINAL) or rope[_ORIGINAL]
+        factor = rope.pop("factor", config["max_position_embeddings"] / original)
+        rope.setdefault("attention_factor", math.sqrt(1 + math.log(max(factor, 1), original)))
+    return rope

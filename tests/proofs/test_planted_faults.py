@@ -32,14 +32,14 @@ FAULTS = {
         "models/layers.py",
         '"gelu": partial(jax.nn.gelu, approximate=False)',
         '"gelu": partial(jax.nn.gelu, approximate=True)',
-        "test_logits",
+        "test_logits and (gpt2 or llama)",
         "<= 2e-05",
     ),
     "2 the embedding gets no gradient from the head": (
         "models/loss.py",
         "jnp.pad(rows.array,",
         "jnp.pad(__import__('jax').lax.stop_gradient(rows.array),",
-        "test_loss_and_gradients",
+        "test_loss_and_gradients and gpt2",
         "transformer.wte.weight is off by",
     ),
     "3 a restored array is not sharded": (

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
@@ -20,6 +20,7 @@ class Module:
     name: str
     parts: tuple[str, ...]
     input_first: bool = False
+    by_head: bool = False  # The parts take turns, one head at a time.
 
 
 class Family(BaseModel):
@@ -38,6 +39,8 @@ class Family(BaseModel):
     modules: ClassVar[tuple[Module, ...]]
     buffers: ClassVar[tuple[str, ...]]  # Endings of tensors that old files hold and nothing reads.
     aliases: ClassVar[dict[str, str]] = {}
+    # Settings that transformers looks for but doesn't declare. It takes a null for a value.
+    omitted_if_none: ClassVar[tuple[str, ...]] = ()
 
     initializer_range: Positive = 0.02
     quantization_config: None = None
@@ -58,8 +61,20 @@ class Family(BaseModel):
         if quantization is not None:
             raise ValueError("quantized weights can't be trained; use the unquantized model")
 
+    @model_validator(mode="after")
+    def _is_a_plain_decoder(self) -> Self:
+        others = self.model_extra or {}
+        if others.get("use_bidirectional_attention"):
+            raise ValueError("use_bidirectional_attention: only causal attention is supported")
+        if others.get("is_causal") is False:
+            raise ValueError("is_causal: only causal attention is supported")
+        if others.get("per_layer_config"):
+            raise ValueError("per_layer_config: every layer must have the same settings")
+        return self
+
     def to_config(self) -> dict[str, Any]:
         """The config.json, with every setting that we act on spelled out."""
         # `auto_map` points at the source repo's own Python files, which an export doesn't have.
-        settings = self.model_dump(exclude={"quantization_config", "auto_map"})
+        omitted = {name for name in self.omitted_if_none if getattr(self, name) is None}
+        settings = self.model_dump(exclude={"quantization_config", "auto_map", *omitted})
         return settings | {"model_type": self.model_type, "architectures": [self.torch_class]}

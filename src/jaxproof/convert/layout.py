@@ -20,6 +20,7 @@ class Link:
     weights: Mapping[str, Shape]  # Their shapes within one layer.
     stacked: bool
     transposed: bool
+    groups: int = 1  # The tensor holds a slice of each weight in turn, this many times over.
 
     @property
     def tensor_shape(self) -> Shape:
@@ -31,15 +32,24 @@ class Link:
         tensors = [tensor.T if self.transposed else tensor for tensor in tensors]
         start = 0
         for name, (outputs, *_) in self.weights.items():
-            layers = [tensor[start : start + outputs] for tensor in tensors]
+            rows = slice(start // self.groups, (start + outputs) // self.groups)
+            layers = [_ungrouped(self._grouped(tensor)[:, rows]) for tensor in tensors]
             yield name, np.stack(layers) if self.stacked else layers[0]
             start += outputs
 
     def to_tensors(self, weights: list[NDArray[Any]]) -> Iterator[tuple[str, NDArray[Any]]]:
         for layer, name in enumerate(self.tensors):
-            joined = np.concatenate([part[layer] if self.stacked else part for part in weights])
+            parts = [self._grouped(part[layer] if self.stacked else part) for part in weights]
+            joined = _ungrouped(np.concatenate(parts, axis=1))
             # safetensors writes an array's memory as it lies, whatever its strides say.
             yield name, np.ascontiguousarray(joined.T if self.transposed else joined)
+
+    def _grouped(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(self.groups, -1, *array.shape[1:])
+
+
+def _ungrouped(array: NDArray[Any]) -> NDArray[Any]:
+    return array.reshape(-1, *array.shape[2:])
 
 
 def links(settings: Family) -> Iterator[Link]:
@@ -56,6 +66,7 @@ def links(settings: Family) -> Iterator[Link]:
                     weights={name: tuple(axes[name].values())[stacked:] for name in names},
                     stacked=stacked,
                     transposed=module.input_first,
+                    groups=architecture.heads if module.by_head else 1,
                 )
 
 

@@ -34,8 +34,12 @@ class Case:
         return self.folder / "model"
 
     def answers(self) -> dict[str, NDArray[Any]]:
-        """`tokens` and `logits`. The oracle adds `supervised`, `loss` and each gradient."""
+        """`tokens` and `logits`. Some cases add `supervised`, `loss` and each gradient."""
         return load_file(self.folder / _ANSWERS)
+
+    @property
+    def has_gradients(self) -> bool:
+        return "loss" in self.answers()
 
     def write_answers(self, answers: Mapping[str, Any]) -> None:
         contiguous = {name: np.array(value, order="C") for name, value in answers.items()}

@@ -94,7 +94,7 @@ class Outcome:
 
 @cache
 def recipes() -> list[Recipe]:
-    """Each family in each precision, with everything else drawn."""
+    """Each trained family in each precision, with everything else drawn."""
     choices = st.fixed_dictionaries(
         {
             "mesh_size": st.sampled_from(MESH_SIZES),
@@ -104,10 +104,10 @@ def recipes() -> list[Recipe]:
         }
     )
     precisions = ("float32", "bfloat16")
-    drawn = iter(strategies.varied(choices, len(strategies.FAMILIES) * len(precisions)))
+    drawn = iter(strategies.varied(choices, len(strategies.TRAINED) * len(precisions)))
     return [
         Recipe(family, sizes, precision, **next(drawn))
-        for family, settings in strategies.FAMILIES.items()
+        for family, settings in strategies.TRAINED.items()
         for precision, sizes in zip(precisions, strategies.varied(settings, 2), strict=True)
     ]
 

@@ -69,11 +69,123 @@ _llama = st.fixed_dictionaries(
     }
 )
 
-FAMILIES: dict[str, st.SearchStrategy[Settings]] = {"gpt2": _gpt2, "llama": _llama}
+
+def _longrope(pairs: int) -> Settings:
+    return {
+        "type": "longrope",
+        "short_factor": [1.0 + pair / 4 for pair in range(pairs)],
+        "long_factor": [2.0 + pair for pair in range(pairs)],
+    }
+
+
+def _scalings(pairs: int) -> st.SearchStrategy[Settings | None]:
+    """For a head with so many pairs to turn, in a model that states fewer than POSITIONS."""
+    original = {"original_max_position_embeddings": 12}
+    return _one_of(
+        None,
+        {"rope_type": "linear", "factor": 2.0},
+        {"rope_type": "dynamic", "factor": 3.0},
+        _LLAMA3 | original,
+        {"rope_type": "yarn", "factor": 4.0, "beta_fast": 1.5, "beta_slow": 0.5, **original},
+        {"rope_type": "longrope", "factor": 2.0, **_longrope(pairs), **original},
+    )
+
+
+_rotary = {
+    **_common,
+    "max_position_embeddings": st.just(16),
+    "hidden_size": st.just(16),
+    "intermediate_size": st.just(12),
+    "num_hidden_layers": st.just(2),
+    "num_attention_heads": st.just(2),
+}
+_grouped = {
+    **_rotary,
+    "num_key_value_heads": _one_of(1, 2),
+    "head_dim": st.just(12),
+    "rms_norm_eps": _epsilons,
+    "rope_theta": _one_of(8.0, 50.0),
+    "rope_scaling": _scalings(6),
+}
+_windows = _one_of(3, 7)
+_layer_types = _one_of(None, ["sliding_attention"] * 2, ["full_attention", "sliding_attention"])
+
+_gpt_neox = {
+    **_rotary,
+    "hidden_act": _activations,
+    "layer_norm_eps": _epsilons,
+    "attention_bias": st.booleans(),
+    "use_parallel_residual": st.booleans(),
+    "rotary_pct": st.just(0.75),
+    "rotary_emb_base": _one_of(8, 50),
+    "rope_scaling": _scalings(3),
+}
+_mistral = {**_grouped, "hidden_act": _activations, "sliding_window": st.none() | _windows}
+_qwen2 = {
+    **_grouped,
+    "hidden_act": _activations,
+    "use_sliding_window": st.booleans(),
+    "sliding_window": _windows,
+    "max_window_layers": _one_of(0, 1),
+}
+_qwen3 = {**_qwen2, "attention_bias": st.booleans()}
+_gemma = {**_grouped, "hidden_act": _activations, "attention_bias": st.booleans()}
+_gemma2 = {
+    **_grouped,
+    "hidden_activation": _activations,
+    "attention_bias": st.booleans(),
+    "query_pre_attn_scalar": _one_of(5, 12),
+    "sliding_window": _windows,
+    "layer_types": _layer_types,
+    "attn_logit_softcapping": _one_of(1.5, 50.0),
+    "final_logit_softcapping": _one_of(None, 2.0),
+}
+_gemma3 = {
+    **_gemma2,
+    "sliding_window_pattern": st.just(2),
+    "rope_local_base_freq": _one_of(4.0, 20.0),
+}
+_phi = {
+    **_rotary,
+    "num_key_value_heads": _one_of(1, 2),
+    "hidden_act": _activations,
+    "layer_norm_eps": _epsilons,
+    "qk_layernorm": st.booleans(),
+    "partial_rotary_factor": st.just(0.75),
+    "rope_theta": _one_of(8.0, 50.0),
+    "rope_scaling": _scalings(3),
+}
+_phi3 = {
+    **_rotary,
+    "max_position_embeddings": st.just(64),
+    "original_max_position_embeddings": _one_of(POSITIONS - 1, POSITIONS),
+    "num_key_value_heads": _one_of(1, 2),
+    "hidden_act": _activations,
+    "rms_norm_eps": _epsilons,
+    "sliding_window": st.none() | _windows,
+    "partial_rotary_factor": st.just(0.75),
+    "rope_theta": _one_of(8.0, 50.0),
+    "rope_scaling": _one_of(None, _longrope(3)),
+}
+
+TRAINED: dict[str, st.SearchStrategy[Settings]] = {"gpt2": _gpt2, "llama": _llama}
+"""The families that the proofs of training draw. The loop treats every family alike."""
+
+FAMILIES: dict[str, st.SearchStrategy[Settings]] = TRAINED | {
+    "gpt_neox": st.fixed_dictionaries(_gpt_neox),
+    "mistral": st.fixed_dictionaries(_mistral),
+    "qwen2": st.fixed_dictionaries(_qwen2),
+    "qwen3": st.fixed_dictionaries(_qwen3),
+    "gemma": st.fixed_dictionaries(_gemma),
+    "gemma2": st.fixed_dictionaries(_gemma2),
+    "gemma3_text": st.fixed_dictionaries(_gemma3),
+    "phi": st.fixed_dictionaries(_phi),
+    "phi3": st.fixed_dictionaries(_phi3),
+}
 """For each `model_type`, the other settings of a config.json."""
 
 configs: st.SearchStrategy[Settings] = st.one_of(
-    [st.builds(dict, settings, model_type=st.just(family)) for family, settings in FAMILIES.items()]
+    [st.builds(dict, settings, model_type=st.just(family)) for family, settings in TRAINED.items()]
 )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
@@ -25,9 +26,13 @@ def test_models_that_transformers_saved(case: Case, exports: Path) -> None:
     exported.write_answers(case.answers())
 
 
-@settings(max_examples=40)
-@given(strategies.configs, strategies.dtypes, st.integers(0, 2**32 - 1))
-def test_any_architecture_type_and_bits(config: dict[str, Any], dtype: str, seed: int) -> None:
+@pytest.mark.parametrize("model_type", strategies.FAMILIES)
+@settings(max_examples=8)
+@given(st.data(), strategies.dtypes, st.integers(0, 2**32 - 1))
+def test_any_architecture_type_and_bits(
+    model_type: str, data: st.DataObject, dtype: str, seed: int
+) -> None:
+    config = data.draw(strategies.FAMILIES[model_type]) | {"model_type": model_type}
     random, family = np.random.RandomState(seed), parse_config(config, "the drawn config")
     tensors = {
         name: arbitrary_bits(random, link.tensor_shape, dtype)
@@ -44,7 +49,9 @@ def test_any_architecture_type_and_bits(config: dict[str, Any], dtype: str, seed
 def _round_trip(source: Path, destination: Path) -> None:
     jaxproof.save(jaxproof.load(source), destination)
     assert_identical(_tensors(source), _tensors(destination))
-    assert _meaning(destination) == with_version_5_rope(_meaning(source))
+    assert _meaning(destination) == _meaning(source)
+    # transformers 4 would go by its defaults instead.
+    assert "rope_parameters" not in json.loads((destination / "config.json").read_text())
 
 
 def _tensors(folder: Path) -> dict[str, Any]:
@@ -54,4 +61,5 @@ def _tensors(folder: Path) -> dict[str, Any]:
 
 def _meaning(folder: Path) -> dict[str, Any]:
     """The config as transformers understands it, with every default filled in."""
-    return AutoConfig.from_pretrained(folder).to_dict() | {"_name_or_path": None}
+    config = with_version_5_rope(AutoConfig.from_pretrained(folder).to_dict())
+    return {k: v for k, v in config.items() if v is not None and k != "_name_or_path"}

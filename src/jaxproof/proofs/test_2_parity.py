@@ -16,7 +16,7 @@ from jaxproof.data.packing import Batch
 from jaxproof.models.architecture import Dropout
 from jaxproof.models.compute import Precision
 from jaxproof.proofs.cases import FLOAT32_TOLERANCE, GRADIENT_PREFIX, Case, relative_error
-from jaxproof.proofs.strategies import FAMILIES
+from jaxproof.proofs.strategies import TRAINED
 from jaxproof.proofs.support import MESH_SIZES, devices
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.sharding import Sharding
@@ -29,14 +29,20 @@ BFLOAT16_LOSS_TOLERANCE = 5e-3
 BFLOAT16_GRADIENT_TOLERANCE = 0.1
 
 
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "gradient_case" in metafunc.fixturenames:
+        cases = [c for c in Case.all_in(metafunc.config.getoption("corpus")) if c.has_gradients]
+        metafunc.parametrize("gradient_case", cases, ids=[case.name for case in cases])
+
+
 def test_logits(case: Case) -> None:
     answers = case.answers()
     logits = jaxproof.load(case.model).logits(answers["tokens"])
     assert relative_error(logits, answers["logits"]) <= FLOAT32_TOLERANCE
 
 
-def test_loss_and_gradients(case: Case) -> None:
-    expected, found = _both_sides(case, "float32")
+def test_loss_and_gradients(gradient_case: Case) -> None:
+    expected, found = _both_sides(gradient_case, "float32")
     # A gradient that is zero in exact arithmetic is all rounding, so it has no scale of its own.
     sizes = {name: np.abs(value).max() for name, value in expected.items()}
     floor = 0.1 * max(size for name, size in sizes.items() if name != "loss")
@@ -49,7 +55,7 @@ def test_loss_and_gradients(case: Case) -> None:
     assert errors[worst] <= GRADIENT_TOLERANCE, f"{worst} is off by {errors[worst]:.1e}"
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", TRAINED)
 def test_bfloat16_is_rounded_and_still_close(family: str, pytestconfig: pytest.Config) -> None:
     expected, found = _both_sides(
         Case(pytestconfig.getoption("corpus") / f"{family}-0"), "bfloat16"

@@ -3,13 +3,26 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jaxproof.convert.families.gemma import Gemma
+from jaxproof.convert.families.gemma2 import Gemma2
+from jaxproof.convert.families.gemma3 import Gemma3
 from jaxproof.convert.families.gpt2 import Gpt2
+from jaxproof.convert.families.gpt_neox import GptNeoX
 from jaxproof.convert.families.llama import Llama
+from jaxproof.convert.families.mistral import Mistral
+from jaxproof.convert.families.phi import Phi
+from jaxproof.convert.families.phi3 import Phi3
+from jaxproof.convert.families.qwen2 import Qwen2
+from jaxproof.convert.families.qwen3 import Qwen3
 from jaxproof.convert.family import Family
+from jaxproof.convert.rope import ORIGINAL
 from jaxproof.errors import InputError
 from jaxproof.validation import suggestion, validate
 
-FAMILIES: dict[str, type[Family]] = {family.model_type: family for family in (Gpt2, Llama)}
+FAMILIES: dict[str, type[Family]] = {
+    family.model_type: family
+    for family in (Gpt2, Llama, GptNeoX, Mistral, Qwen2, Qwen3, Gemma, Gemma2, Gemma3, Phi, Phi3)
+}
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
@@ -31,6 +44,9 @@ def override(settings: Family, overrides: Mapping[str, Any]) -> Family:
     family, config, origin = type(settings), settings.to_config(), "model_overrides"
     if "rope_parameters" in overrides and "rope_scaling" in config:  # One spelling for the other.
         config |= {"rope_scaling": None, "rope_parameters": None}
+    scaling = overrides.get("rope_scaling") or overrides.get("rope_parameters")
+    if isinstance(scaling, dict) and ORIGINAL in scaling and ORIGINAL in config:
+        config[ORIGINAL] = scaling[ORIGINAL]  # Or the model's own would win.
     unknown = _unknown_keys(overrides, family, config)
     changed = validate(family, config | dict(overrides), origin, also=unknown)
     if _shapes(changed) != _shapes(settings):
@@ -42,7 +58,8 @@ def override(settings: Family, overrides: Mapping[str, Any]) -> Family:
 def differences(asked: Family, stored: Family) -> list[str]:
     """The settings in which `asked` departs from those of the weights, each with both values."""
     ours, theirs = asked.to_config(), stored.to_config()
-    keys = type(asked).model_fields if type(asked) is type(stored) else ["model_type"]
+    family = type(asked)
+    keys = [*family.model_fields, *family.aliases] if family is type(stored) else ["model_type"]
     return [
         f"{key} is {ours.get(key)}, but the weights have {theirs.get(key)}"
         for key in keys

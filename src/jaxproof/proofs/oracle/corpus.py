@@ -1,6 +1,7 @@
 """Draws tiny models, saves them as transformers does, and records what torch makes of them."""
 
 import copy
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,33 @@ from jaxproof.proofs.cases import GRADIENT_PREFIX, Case
 
 _SEQUENCES = 3
 _IGNORED = -100
+# A case with gradients costs a cell five times as much. Between them, these families have every
+# kind of weight and block.
+_WITH_GRADIENTS = {
+    "gpt2": 3,
+    "llama": 3,
+    "gpt_neox": 1,
+    "qwen3": 1,
+    "gemma2": 1,
+    "phi": 1,
+    "phi3": 1,
+}
 
 
 def write_corpus(folder: Path, per_family: int, seed: int) -> None:
+    """The trained families get `per_family` cases each, and the others half as many."""
     torch.manual_seed(seed)
     for family, settings in strategies.FAMILIES.items():
         recipes = st.fixed_dictionaries(
             {"settings": settings, "dtype": strategies.dtypes, "sharded": st.booleans()}
         )
-        for number, recipe in enumerate(strategies.varied(recipes, per_family, seed)):
+        count = per_family if family in strategies.TRAINED else math.ceil(per_family / 2)
+        for number, recipe in enumerate(strategies.varied(recipes, count, seed)):
             case = Case(folder / f"{family}-{number}")
             model = _random_model(family, recipe["settings"]).to(getattr(torch, recipe["dtype"]))
             model.save_pretrained(case.model, max_shard_size="8KB" if recipe["sharded"] else "1GB")
-            case.write_answers(_answers(load(case.model)[0]))
+            answer = _answers if number < _WITH_GRADIENTS.get(family, 0) else _logits
+            case.write_answers(answer(load(case.model)[0]))
 
 
 def load(folder: Path) -> tuple[Any, dict[str, Any]]:
@@ -37,7 +52,12 @@ def load(folder: Path) -> tuple[Any, dict[str, Any]]:
 
 
 def _random_model(family: str, settings: dict[str, Any]) -> Any:
-    config = AutoConfig.for_model(family, **copy.deepcopy(settings), bos_token_id=1, eos_token_id=2)
+    # torch would keep a padding token's embedding from learning, and we don't.
+    ids = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+    return randomized(AutoConfig.for_model(family, **copy.deepcopy(settings), **ids))
+
+
+def randomized(config: Any) -> Any:
     model = AutoModelForCausalLM.from_config(config)
     # transformers starts with zero biases, unit norms and near-uniform attention, under which most
     # mistakes would change nothing.
@@ -46,6 +66,12 @@ def _random_model(family: str, settings: dict[str, Any]) -> Any:
             is_scale = parameter.ndim == 1 and name.endswith("weight")
             parameter.normal_(1.0 if is_scale else 0.0, 0.25)
     return model
+
+
+def _logits(model: Any) -> dict[str, Any]:
+    tokens = torch.randint(model.config.vocab_size, (1, strategies.POSITIONS))
+    with torch.no_grad():
+        return {"tokens": tokens.int().numpy(), "logits": model(input_ids=tokens).logits.numpy()}
 
 
 def _answers(model: Any) -> dict[str, Any]:
@@ -62,6 +88,9 @@ def _answers(model: Any) -> dict[str, Any]:
         "supervised": supervised,
         "logits": output.logits,
         "loss": output.loss,
-        **{GRADIENT_PREFIX + name: value.grad for name, value in model.named_parameters()},
     }
+    for name, parameter in model.named_parameters():
+        if model.config.model_type == "gpt_neox":  # Its head has another name in files.
+            name = name.replace("lm_head.", "embed_out.")
+        answers[GRADIENT_PREFIX + name] = parameter.grad
     return {name: value.detach().numpy() for name, value in answers.items()}

@@ -1,0 +1,47 @@
+"""Gemma 2: Gemma with a norm after each branch, soft caps, and a window on every other layer."""
+
+from dataclasses import replace
+
+from jaxproof.convert.families.common import LayerType, in_block
+from jaxproof.convert.families.gemma import GemmaLike
+from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.validation import Count, Positive
+
+
+class Gemma2(GemmaLike):
+    model_type = "gemma2"
+    torch_class = "Gemma2ForCausalLM"
+    modules = (
+        *(module for module in GemmaLike.modules if module.parts != ("blocks.mlp_norm",)),
+        in_block("post_attention_layernorm", "attention_post_norm"),
+        in_block("pre_feedforward_layernorm", "mlp_norm"),
+        in_block("post_feedforward_layernorm", "mlp_post_norm"),
+    )
+    heads_divide_hidden_size = True
+
+    hidden_size: Count = 2304
+    intermediate_size: Count = 9216
+    num_hidden_layers: Count = 26
+    num_attention_heads: Count = 8
+    num_key_value_heads: Count = 4
+    hidden_activation: Activation = "gelu_pytorch_tanh"
+    query_pre_attn_scalar: Count = 256
+    sliding_window: Count = 4096
+    layer_types: list[LayerType] | None = None
+    attn_logit_softcapping: Positive | None = 50.0
+    final_logit_softcapping: Positive | None = 30.0
+
+    def period(self) -> int:
+        """Without `layer_types`, the last layer of every so many has no window."""
+        return 2
+
+    def architecture(self) -> Architecture:
+        usual = [layer for layer in range(self.num_hidden_layers) if (layer + 1) % self.period()]
+        return replace(
+            self.gemma(self.hidden_activation),
+            post_norms=True,
+            attention_scale=self.query_pre_attn_scalar**-0.5,
+            attention_cap=self.attn_logit_softcapping,
+            logit_cap=self.final_logit_softcapping,
+            window=self.window(self.sliding_window, self.layer_types, usual),
+        )

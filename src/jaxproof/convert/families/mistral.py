@@ -1,0 +1,33 @@
+"""Mistral: Llama with a sliding window."""
+
+from dataclasses import replace
+from typing import Any
+
+from jaxproof.convert.families.common import LayerType, LlamaLike
+from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.validation import Count, Rate
+
+
+class Mistral(LlamaLike):
+    model_type = "mistral"
+    torch_class = "MistralForCausalLM"
+    default_tokenizer = "LlamaTokenizer"
+    omitted_if_none = (*LlamaLike.omitted_if_none, "layer_types")
+
+    intermediate_size: Count = 14336
+    num_key_value_heads: Count | None = 8
+    max_position_embeddings: Count = 131072
+    hidden_act: Activation = "silu"
+    attention_dropout: Rate = 0.0
+    sliding_window: Count | None = 4096
+    layer_types: list[LayerType] | None = None  # With these, transformers loads it as Ministral.
+
+    def architecture(self) -> Architecture:
+        window = self.window(self.sliding_window, self.layer_types, range(self.num_hidden_layers))
+        return replace(self.llama(self.hidden_act), window=window)
+
+    def to_config(self) -> dict[str, Any]:
+        # transformers 4 leaves a null as it is, and most scalings then fail on it.
+        architecture = self.architecture()
+        heads = {"head_dim": architecture.head_size, "num_key_value_heads": architecture.kv_heads}
+        return super().to_config() | heads

@@ -1,0 +1,75 @@
+"""Phi-3, Phi-3.5 and Phi-4: Llama with joined projections, a window, and longrope."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field, field_validator
+
+from jaxproof.convert.families.common import QUERY_KEY_VALUE, LlamaLike, in_block
+from jaxproof.convert.family import Module
+from jaxproof.convert.rope import Share
+from jaxproof.models.architecture import Activation, Architecture, Dropout, Rotary
+from jaxproof.validation import Count, Positive, Rate
+
+
+class Phi3(LlamaLike):
+    model_type = "phi3"
+    torch_class = "Phi3ForCausalLM"
+    default_tokenizer = "LlamaTokenizer"
+    modules = (
+        Module("model.embed_tokens", ("token_embedding",)),
+        in_block("input_layernorm", "attention_norm"),
+        in_block("self_attn.qkv_proj", *QUERY_KEY_VALUE),
+        in_block("self_attn.o_proj", "attention.output"),
+        in_block("post_attention_layernorm", "mlp_norm"),
+        in_block("mlp.gate_up_proj", "mlp.gate", "mlp.up"),
+        in_block("mlp.down_proj", "mlp.down"),
+        Module("model.norm", ("final_norm",)),
+        Module("lm_head", ("output_embedding",)),
+    )
+    omitted_if_none = ("head_dim",)
+    has_partial_rotary = True
+
+    vocab_size: Count = 32064
+    hidden_size: Count = 3072
+    intermediate_size: Count = 8192
+    max_position_embeddings: Count = 4096
+    original_max_position_embeddings: Annotated[Count, Field(ge=2)] = 4096
+    partial_rotary_factor: Share = 1.0
+    hidden_act: Activation = "silu"
+    rms_norm_eps: Positive = 1e-5
+    attention_dropout: Rate = 0.0
+    resid_pdrop: Rate = 0.0  # There is an `embd_pdrop` too, which transformers never applies.
+    sliding_window: Count | None = None
+
+    @field_validator("rope_scaling", mode="before")
+    @classmethod
+    def _only_longrope(cls, scaling: Any) -> Any:
+        kind = scaling.get("rope_type") if isinstance(scaling, dict) else None
+        if kind in ("su", "yarn"):  # What longrope was called in the first releases.
+            return scaling | {"rope_type": "longrope"}
+        if kind not in (None, "default", "longrope"):
+            raise ValueError(f"Phi-3 takes only longrope, got {kind!r}")
+        return scaling
+
+    def rotary(self, head_size: int | None = None) -> Rotary:
+        rotary = super().rotary(head_size)
+        return replace(rotary, refills_cache=rotary.scaling == "longrope")
+
+    def architecture(self) -> Architecture:
+        return replace(
+            self.llama(self.hidden_act),
+            window=self.window(self.sliding_window, None, range(self.num_hidden_layers)),
+            dropout=Dropout(attention=self.attention_dropout, residual=self.resid_pdrop),
+        )
+
+    def to_config(self) -> dict[str, Any]:
+        config, rotary = super().to_config(), self.rotary()
+        if rotary.scaling == "default":
+            return config | {"rope_scaling": None}
+        # transformers 4 takes these three keys and no other, so it refuses an amplitude of its own.
+        keys = ["short_factor", "long_factor"]
+        if not self.has_usual_amplitude():
+            keys += ["attention_factor", "factor"]
+        scaling = {key: value for key, value in config["rope_scaling"].items() if key in keys}
+        return config | {"rope_scaling": {"type": "longrope", **scaling}}
