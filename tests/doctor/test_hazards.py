@@ -116,9 +116,10 @@ def test_unknown_or_merely_old_is_not_broken(judge, pins):
         ("jax==0.4.31 haliax==1.3", "jax==0.4.30 jaxlib==0.4.30"),
         ("jax[cuda12]==0.4.31 haliax==1.3", "'jax[cuda12]==0.4.30' jaxlib==0.4.30"),
         ("jax[cuda12]==0.4.34 equinox==0.11.4", "'equinox>=0.11.5' jax==0.4.34"),
+        ("jax==0.4.36 flax==0.8.5", "'flax>=0.10.0,!=0.10.4' jax==0.4.36"),
     ],
 )
-def test_a_remedy_never_leaves_a_plugin_behind(judge, pins, remedy):
+def test_a_remedy_does_not_lead_to_the_next_hazard(judge, pins, remedy):
     assert [each["remedy"] for each in judge(pins).values()] == [f"python -m pip install {remedy}"]
 
 

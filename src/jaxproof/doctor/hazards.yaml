@@ -664,11 +664,7 @@ hazards:
       install: ["marin-haliax==0.2.227.dev40316220070"]
     covers: [jax-maps-removed, jax-builtin-key-entry-removed]
     source: https://github.com/marin-community/haliax/issues/115
-    reproduction:
-      python: "3.13"
-      date: 2026-12-24
-      install: [jax==0.12.1, jaxlib==0.12.1, haliax==1.3]
-      script: import haliax
+    not_reproduced: A trial must recognise it from a pip list, which does not give Python's version.
 
   - id: jax-is-constant-dim-removed
     problem: >-
@@ -1002,11 +998,11 @@ hazards:
     reproduction:
       python: "3.11"
       date: 2025-04-25
-      install: [jax==0.6.0, jaxlib==0.6.0, chex==0.1.86]
+      install: [jax==0.6.0, jaxlib==0.6.0, optax==0.2.2]
       script: |
-        import chex
         import jax.numpy as jnp
-        chex.chexify(chex.assert_tree_all_finite, async_check=False)({"a": jnp.ones(2)})
+        import optax
+        optax.scale_by_distance_over_gradients().init(jnp.ones(2))
 
   - id: jax-util-removed
     severity: warning
