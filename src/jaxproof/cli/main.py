@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from jaxproof import __version__
-from jaxproof.cli import bisection, diagnosis, gating, harness, trainer
+from jaxproof.cli import bisection, diagnosis, gating, generation, harness, trainer
 from jaxproof.cli.output import show_logs
 from jaxproof.errors import JaxproofError, first_line
 
@@ -22,6 +22,7 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
     trainer.train
 )
 app.command("eval")(trainer.evaluate)
+app.command()(generation.generate)
 app.command()(trainer.export)
 app.command()(diagnosis.doctor)
 app.command()(harness.verify)

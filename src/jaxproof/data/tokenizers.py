@@ -49,8 +49,34 @@ class Pretrained:
     def encode(self, documents: Sequence[Document]) -> list[list[int]]:
         texts = [document.text() for document in documents]
         encoded = self._tokenizer(texts, return_attention_mask=False, verbose=False)["input_ids"]
-        eos = self._tokenizer.eos_token_id
+        eos = self._eos
         return [ids if eos is None or ids[-1:] == [eos] else [*ids, eos] for ids in encoded]
+
+    def prompt(self, text: str, system: str | None = None, chat: bool | None = None) -> list[int]:
+        """The ids that ask for a reply. `chat` defaults to whether there is a template."""
+        tokenizer = self._tokenizer
+        if not chat and system is None and (chat is False or not tokenizer.chat_template):
+            start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+            return tokenizer(text, verbose=False)["input_ids"] or start
+        if chat is False or not tokenizer.chat_template:
+            why = "--no-chat turns it off" if chat is False else "this model has none"
+            raise InputError(f"A chat or a system message needs the chat template, and {why}.")
+        turns = {"system": system, "user": text}
+        messages = [
+            {"role": role, "content": said} for role, said in turns.items() if said is not None
+        ]
+        try:
+            laid_out = tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False
+            )
+        except Exception as error:  # A template may raise anything.
+            raise InputError(f"The chat template refuses this: {first_line(error)}") from error
+        return tokenizer(laid_out, add_special_tokens=False, verbose=False)["input_ids"]
+
+    def decode(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(
+            ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
 
     def size(self) -> int:
         """The rows that an embedding needs."""
@@ -74,6 +100,10 @@ class Pretrained:
                 raise InputError(
                     f"The tokenizer's files don't load: {first_line(error)}"
                 ) from error
-        if tokenizer.eos_token_id is None:
-            log.warning("The tokenizer has no EOS token, so nothing will separate the documents.")
         return tokenizer
+
+    @cached_property
+    def _eos(self) -> int | None:
+        if (eos := self._tokenizer.eos_token_id) is None:
+            log.warning("The tokenizer has no EOS token, so nothing will separate the documents.")
+        return eos
