@@ -1,57 +1,203 @@
 """The hub client, against a stand-in on loopback."""
 
+import hashlib
+import json
 import os
+import re
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
-from jaxproof import hub
+from jaxproof import files, hub
 from jaxproof.errors import InputError
 
-_ANSWERS = {
-    "absent": (404, "RepoNotFound"),
-    "gated": (403, "GatedRepo"),
-    "old": (404, "RevisionNotFound"),
-}
+COMMIT = "c" * 40
+CONFIG = {"config.json": b"{}"}
+COMPANIONS = dict.fromkeys(
+    ["chat_template.json", "tokenizer.model.v3", "additional_chat_templates/tools.jinja"], b"text"
+)
 
 
-class _Refusals(BaseHTTPRequestHandler):
+def sharded(index, *shards):
+    weight_map = {f"tensor{number}": name for number, name in enumerate(shards)}
+    return {index: json.dumps({"weight_map": weight_map}).encode()}
+
+
+SINGLE = {hub.WEIGHTS: b"1"}
+SHARDS = {"a.safetensors": b"2", "b.safetensors": b"3"}
+SHARDS |= sharded(hub.WEIGHTS_INDEX, *SHARDS)
+TORCH_SINGLE = {hub.TORCH_WEIGHTS: b"4"}
+TORCH_SHARDS = {"a.bin": b"5", "b.bin": b"6"}
+TORCH_SHARDS |= sharded(hub.TORCH_WEIGHTS_INDEX, *TORCH_SHARDS)
+
+
+class _Hub(BaseHTTPRequestHandler):
+    """Serves `server.files` as some/model. Of some/gated it lists them, and gives none."""
+
     def do_GET(self):
-        status, code = next(answer for name, answer in _ANSWERS.items() if f"/{name}" in self.path)
+        path, held = unquote(self.path.partition("?")[0]), self.server.files
+        if self.server.is_down:
+            return None  # The connection closes with no answer.
+        if not re.search("/some/(model|gated)", path):
+            return self.answer(b"", 401, {"X-Error-Code": "RepoNotFound"})
+        if "/v9" in path:
+            return self.answer(b"", 404, {"X-Error-Code": "RevisionNotFound"})
+        if "/tree/" in path:
+            tree = [{"type": "file", "path": n, "size": len(held[n]), "oid": n} for n in held]
+            return self.answer(json.dumps(tree).encode())
+        if path.startswith("/api/"):
+            info = {"id": "some/model", "sha": COMMIT, "siblings": [{"rfilename": n} for n in held]}
+            return self.answer(json.dumps(info).encode())
+        if "/gated/" in path:
+            return self.answer(b"", 401, {"X-Error-Code": "GatedRepo"})
+        if (name := path.partition(f"/{COMMIT}/")[2]) not in held:
+            return self.answer(b"", 404, {"X-Error-Code": "EntryNotFound"})
+        if self.command == "GET":
+            self.server.downloaded.append(name)
+        return self.answer(held[name], 200, {"ETag": hashlib.sha1(name.encode()).hexdigest()})
+
+    do_HEAD = do_GET
+
+    def answer(self, content, status=200, headers=()):
         self.send_response(status)
-        self.send_header("X-Error-Code", code)
+        for name, value in dict(headers, **{"X-Repo-Commit": COMMIT}).items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(content)))
         self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content)
 
     def log_message(self, *_):
         pass
 
 
-@pytest.fixture(scope="module")
-def endpoint():
-    with HTTPServer(("127.0.0.1", 0), _Refusals) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Hub) as server:
+        server.files, server.downloaded, server.is_down = CONFIG | SINGLE, [], False
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
         server.shutdown()
 
 
+_CLIENT = """
+import sys
+from jaxproof import hub
+from jaxproof.errors import InputError
+
+reference, wanted = sys.argv[1:]
+try:
+    folder = hub.locate(reference)
+    paths = hub.weight_files(reference, folder) if wanted == "weights" else []
+    paths += [hub.adapter_file(reference, folder)] if wanted == "adapter" else []
+    print(folder.name, *(path.name for path in paths if path.read_bytes()))
+except InputError as error:
+    print(error)
+"""
+
+
+def fetch(server, reference="some/model", wanted="weights", offline=False):
+    """In a process of its own, since the client reads its variables when it is imported."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    variables |= {
+        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+        "HF_HOME": str(Path("hf").absolute()),
+        "HF_HUB_OFFLINE": str(int(offline)),
+    }
+    command = [sys.executable, "-c", _CLIENT, reference, wanted]
+    return subprocess.check_output(command, env=variables, text=True).strip()
+
+
 @pytest.mark.parametrize(
-    ("reference", "offline", "message"),
+    ("best", "others"),
     [
-        ("some/absent", "0", "neither a folder here nor a model on the hub"),
-        ("some/gated", "0", "some/gated is gated"),
-        ("some/old@v9", "0", "some/old has no revision v9"),
-        ("some/absent", "1", "is not in the hub cache, and could not be downloaded"),
+        (SINGLE, SHARDS | TORCH_SINGLE),
+        (SHARDS, TORCH_SINGLE | TORCH_SHARDS),
+        (TORCH_SINGLE, TORCH_SHARDS),
+        (TORCH_SHARDS, {}),
     ],
 )
-def test_each_refusal_has_its_own_message(endpoint, tmp_path, reference, offline, message):
-    variables = {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": offline}
-    command = [sys.executable, "-c", f"from jaxproof import hub; hub.locate({reference!r})"]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert "InputError" in done.stderr.splitlines()[-1]
-    assert message in done.stderr.splitlines()[-1]
+def test_only_the_best_form_is_downloaded_and_it_works_offline(server, best, others):
+    needed = CONFIG | COMPANIONS | best
+    server.files = needed | others | {"flax_model.msgpack": b"7", "onnx/config.json": b"{}"}
+    expected = " ".join([COMMIT, *(name for name in best if not name.endswith(".json"))])
+    assert fetch(server) == expected
+    assert sorted(server.downloaded) == sorted(needed)
+    assert fetch(server, offline=True) == expected
+
+
+def test_the_cache_serves_when_the_hub_is_down_and_it_lacks_a_companion(server):
+    server.files |= COMPANIONS
+    expected = fetch(server)
+    next(Path("hf").rglob("chat_template.json")).unlink()
+    server.is_down = True
+    assert fetch(server) == expected == f"{COMMIT} {hub.WEIGHTS}"
+
+
+def test_locating_downloads_no_weights(server):
+    assert fetch(server, wanted="nothing") == COMMIT
+    assert server.downloaded == ["config.json"]
+    assert "model.safetensors of some/model is not in the hub cache" in fetch(server, offline=True)
+
+
+@pytest.mark.parametrize(
+    "names", [(hub.ADAPTER_WEIGHTS, "adapter_model.bin"), ("adapter_model.bin",)]
+)
+def test_an_adapter(server, names):
+    server.files = dict.fromkeys([hub.ADAPTER_CONFIG, *names], b"{}")
+    assert fetch(server, wanted="adapter") == f"{COMMIT} {names[0]}"
+    assert server.downloaded == [hub.ADAPTER_CONFIG, names[0]]
+
+
+@pytest.mark.parametrize(
+    ("reference", "held", "message"),
+    [
+        ("some/absent", SINGLE, "neither a folder here nor a model on the hub"),
+        ("some/gated", SINGLE, "some/gated is gated"),
+        ("some/model@v9", SINGLE, "some/model has no revision v9"),
+        ("some/model", {}, "some/model has no weights"),
+        (
+            "some/model",
+            SHARDS | sharded(hub.WEIGHTS_INDEX, "a.safetensors", "c.safetensors"),
+            "some/model has no c.safetensors, though model.safetensors.index.json lists 2",
+        ),
+    ],
+)
+def test_each_refusal_has_its_own_message(server, reference, held, message):
+    server.files = CONFIG | held
+    assert message in fetch(server, reference)
+
+
+def test_being_offline_is_told_from_a_hub_that_is_down(server):
+    assert "the hub client is offline. Unset HF_HUB_OFFLINE." in fetch(server, offline=True)
+    server.is_down = True
+    assert "Check the network" in fetch(server)
+
+
+@pytest.mark.parametrize("shard", ["../outside", "a/../../outside", "{}/outside", "*", "", None])
+def test_a_shard_cant_be_outside_the_folder(tmp_path, shard):
+    Path("outside").write_text("weights")
+    files.write_files(Path("model"), sharded(hub.WEIGHTS_INDEX, shard and shard.format(tmp_path)))
+    with pytest.raises(InputError, match="no file inside the model's folder"):
+        hub.weight_files("model", Path("model"))
+
+
+def test_the_companions_of_a_folder():
+    held = COMPANIONS | {"generation_config.json": b"{}"}
+    files.write_files(Path("model"), held | CONFIG | SINGLE | {"README.md": b""})
+    assert sorted(hub.companions(Path("model"))) == sorted(held)
+    assert list(filter(hub.is_tokenizer_file, held)) == list(COMPANIONS)
+
+
+def test_a_tokenizer_that_is_a_git_lfs_pointer():
+    files.write_files(Path("model"), {"tokenizer.json": b"version https://git-lfs.github.com/"})
+    with pytest.raises(InputError, match=r"tokenizer\.json is a Git LFS pointer"):
+        hub.locate("model")
 
 
 def test_a_local_folder_wins_over_a_repo(tmp_path):

@@ -1,17 +1,24 @@
 """Finds a Hugging Face model's files, in a local folder or on the hub."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jaxproof.errors import InputError, first_line
 from jaxproof.files import read_json
+
+log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
+TORCH_WEIGHTS = "pytorch_model.bin"
+TORCH_WEIGHTS_INDEX = "pytorch_model.bin.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TORCH_ADAPTER_WEIGHTS = "adapter_model.bin"
@@ -23,10 +30,20 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
+    "tekken.json",
+    "tiktoken.model",
 )
 COMPANION_FILES = (GENERATION_CONFIG, *TOKENIZER_FILES)
 
+_TOKENIZER_PATTERNS = (*TOKENIZER_FILES, "tokenizer.model.v*", "additional_chat_templates/*.jinja")
+_COMPANION_PATTERNS = (GENERATION_CONFIG, *_TOKENIZER_PATTERNS)
+_WEIGHT_FORMS = (WEIGHTS, WEIGHTS_INDEX, TORCH_WEIGHTS, TORCH_WEIGHTS_INDEX)  # The best first.
+_ADAPTER_FORMS = (ADAPTER_WEIGHTS, TORCH_ADAPTER_WEIGHTS)
+_LFS_POINTER = b"version https://git-lfs"
+
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@.+)?")
+_SHARD_NAME = re.compile(r"(\w[\w .+=,-]{0,200}/){0,4}\w[\w .+=,-]{0,200}", re.ASCII)
 
 
 def is_remote(reference: str) -> bool:
@@ -37,12 +54,25 @@ def is_remote(reference: str) -> bool:
 def locate(reference: str) -> Path:
     """The folder of a model's config and tokenizer. No weights are downloaded."""
     if is_remote(reference):
-        return _download(reference, [CONFIG, ADAPTER_CONFIG, *COMPANION_FILES, WEIGHTS_INDEX])
+        return _locate_on_hub(reference)
     folder = Path(reference)
     if not folder.is_dir():
         state = "is a file; name the model's folder" if folder.exists() else "does not exist"
         raise InputError(f"{reference} {state}.")
+    for name in companions(folder):
+        refuse_lfs_pointer(folder / name)
     return folder
+
+
+def companions(folder: Path) -> list[str]:
+    """The files in `folder` that go wherever its weights go, by relative path."""
+    paths = (path for pattern in _COMPANION_PATTERNS for path in sorted(folder.glob(pattern)))
+    return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]
+
+
+def is_tokenizer_file(name: str) -> bool:
+    """Whether one of the `companions` belongs to the tokenizer. Chat templates do."""
+    return any(fnmatchcase(name, pattern) for pattern in _TOKENIZER_PATTERNS)
 
 
 def config_at_hand(reference: str) -> Path | None:
@@ -61,42 +91,109 @@ def config_at_hand(reference: str) -> Path | None:
 
 
 def weight_files(reference: str, folder: Path) -> list[Path]:
-    """The safetensors files of the model that `locate` found in `folder`, downloaded if need be."""
-    sharded = (folder / WEIGHTS_INDEX).exists() and not (folder / WEIGHTS).exists()
-    names = _shard_names(folder / WEIGHTS_INDEX) if sharded else [WEIGHTS]
-    if is_remote(reference) and not all((folder / name).exists() for name in names):
-        _download(f"{reference.partition('@')[0]}@{folder.name}", names)
-    for name in names:
-        if not (folder / name).exists():
-            why = f"{WEIGHTS_INDEX} lists it" if sharded else "Only safetensors weights are read"
-            raise InputError(f"{reference} has no {name}. {why}.")
-    return [folder / name for name in names]
+    """The weight files of the model that `locate` found in `folder`, downloaded if need be."""
+    return _files(reference, folder, _WEIGHT_FORMS, "weights")
 
 
 def adapter_file(reference: str, folder: Path) -> Path:
     """The weights of the PEFT adapter that `locate` found in `folder`, downloaded if need be."""
-    names = (ADAPTER_WEIGHTS, TORCH_ADAPTER_WEIGHTS)
-    for name in names:
-        if is_remote(reference) and not any((folder / each).exists() for each in names):
-            _download(f"{reference.partition('@')[0]}@{folder.name}", [name])
-        if (folder / name).exists():
-            return folder / name
-    raise InputError(f"{reference} has no adapter weights: none of {', '.join(names)}.")
+    return _files(reference, folder, _ADAPTER_FORMS, "adapter weights")[0]
 
 
-def _shard_names(index: Path) -> list[str]:
+def refuse_lfs_pointer(path: Path) -> None:
+    """Raise if `path` is what a clone without Git LFS holds in place of a large file."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+
+
+def _files(reference: str, folder: Path, forms: Sequence[str], what: str) -> list[Path]:
+    """The files of the first of `forms` that the model has."""
+    pinned = f"{reference.partition('@')[0]}@{folder.name}" if is_remote(reference) else None
+
+    def has(name: str) -> bool:
+        return (folder / name).is_file() or (pinned is not None and _download(pinned, name))
+
+    if pinned:  # Any form that the cache holds whole spares a download, and works offline.
+        for cached in forms:
+            paths = [folder / name for name in _names(folder, cached)]
+            if all(path.is_file() for path in paths):
+                return paths
+    form = next(filter(has, forms), None)
+    if form is None:
+        raise InputError(f"{reference} has no {what}: none of {', '.join(forms)}.")
+    names = _names(folder, form)
+    if pinned and len(names) > 1:
+        with _explained(pinned, f"A shard of {reference}"):
+            _snapshot(pinned, names)  # Several at a time.
+    if missing := [name for name in names if not has(name)]:
+        others = f" or {len(missing) - 1} more shards" if missing[1:] else ""
+        raise InputError(
+            f"{reference} has no {missing[0]}{others}, though {form} lists {len(names)}. "
+            "Fetch or upload the whole model."
+        )
+    return [folder / name for name in names]
+
+
+def _names(folder: Path, form: str) -> list[str]:
+    """The shards that `form` lists, if it is an index that is at hand, and otherwise `form`."""
+    index = folder / form
+    if not (form.endswith(".index.json") and index.is_file()):
+        return [form]
+    refuse_lfs_pointer(index)
     shards = read_json(index).get("weight_map")
     if not isinstance(shards, dict) or not shards:
         raise InputError(f"{index} has no weight_map, so it names no weight files.")
-    return sorted({str(name) for name in shards.values()})
+    for name in shards.values():
+        if not (isinstance(name, str) and _SHARD_NAME.fullmatch(name)):
+            raise InputError(f"{index} lists {name!a}, which is no file inside the model's folder.")
+    return sorted(set(shards.values()))
 
 
-def _download(reference: str, names: Sequence[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
+def _locate_on_hub(reference: str) -> Path:
+    from huggingface_hub import errors
+
+    with _explained(reference, f"{reference} is not a folder here,"):
+        try:
+            return _snapshot(reference, [CONFIG, ADAPTER_CONFIG, *_COMPANION_PATTERNS])
+        except errors.LocalEntryNotFoundError:
+            # Another program may have filled the cache, with only the files that it wanted.
+            if (config := config_at_hand(reference)) is None:
+                raise
+            log.warning("The hub is out of reach, and the cache has only part of %s.", reference)
+            return config.parent
+
+
+def _snapshot(reference: str, patterns: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    repo, _, revision = reference.partition("@")
+    return Path(snapshot_download(repo, revision=revision or None, allow_patterns=patterns))
+
+
+def _download(reference: str, name: str) -> bool:
+    """Bring one file into the cache. False if the repo has none of that name."""
+    from huggingface_hub import errors, hf_hub_download
+
+    repo, _, revision = reference.partition("@")
+    with _explained(reference, f"{name} of {repo}"):
+        try:
+            hf_hub_download(repo, name, revision=revision)
+        except errors.LocalEntryNotFoundError:
+            raise
+        except errors.EntryNotFoundError:
+            return False
+    return True
+
+
+@contextmanager
+def _explained(reference: str, subject: str) -> Iterator[None]:
+    """Give each of the hub client's failures its own message."""
+    from huggingface_hub import constants, errors
 
     repo, _, revision = reference.partition("@")
     try:
-        return Path(snapshot_download(repo, revision=revision or None, allow_patterns=list(names)))
+        yield
     except errors.GatedRepoError as error:
         raise InputError(
             f"{repo} is gated. Accept its terms on huggingface.co, then set HF_TOKEN."
@@ -108,8 +205,12 @@ def _download(reference: str, names: Sequence[str]) -> Path:
             f"{reference} is neither a folder here nor a model on the hub. "
             "For a private model, set HF_TOKEN."
         ) from error
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+    except Exception as error:  # The client's HTTP library, and so its errors, vary by version.
+        why = (
+            "the hub client is offline. Unset HF_HUB_OFFLINE."
+            if constants.HF_HUB_OFFLINE
+            else f"{first_line(error.__cause__ or error)}\nCheck the network, and try again."
+        )
         raise InputError(
-            f"{reference} is not a folder here, is not in the hub cache, and could not be "
-            f"downloaded: {first_line(error.__cause__ or error)}"
+            f"{subject} is not in the hub cache, and could not be downloaded: {why}"
         ) from error
