@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +8,9 @@ from safetensors.numpy import load_file, save_file
 import jaxproof
 from helpers import GPT2, LLAMA, edit_json, scratch_model
 from jaxproof.convert.exporting import to_tensors
+from jaxproof.convert.importing import mismatch_table
+from jaxproof.convert.tensor_files import FLOAT_TYPES, open_tensors
+from jaxproof.convert.tensor_writing import write_file
 from jaxproof.errors import InputError
 from jaxproof.proofs.support import assert_identical
 
@@ -49,6 +53,8 @@ def test_tensors_that_dont_fit_are_listed_together(gpt2):
         return tensors | {
             "transformer.wpe.weight": np.zeros((8, 16)),
             "score.weight": np.zeros(2, "f"),
+            "transformer.ln_f.weight": np.zeros(16, np.int8),
+            "wte.weight": tensors["transformer.wte.weight"],
         }
 
     rewrite(gpt2, damage)
@@ -56,13 +62,35 @@ def test_tensors_that_dont_fit_are_listed_together(gpt2):
         "  - transformer.wpe.weight has shape [8, 16], but the config implies [32, 16]",
         "  - transformer.ln_f.bias is missing",
         "  - transformer.score.weight is not part of this architecture",
-        "  - transformer.wpe.weight is F64, and only F32, BF16, F16 are read",
+        "  - transformer.ln_f.weight holds int8, not floats; quantized weights can't be read",
+        "  - transformer.wte.weight is stored more than once",
     ]
 
 
 def test_a_config_for_another_size_gives_a_short_message(gpt2):
-    edit_json(gpt2 / "config.json", n_embd=32)
-    assert len(refusal(gpt2).splitlines()) == 10
+    edit_json(gpt2 / "config.json", n_embd=32, n_layer=30)
+    lines = refusal(gpt2).splitlines()
+    assert len(lines) == 10
+    assert "  - transformer.h.{0..1}.ln_1.bias has shape [16], but the config implies [32]" in lines
+    assert "  - transformer.h.{2..29}.ln_1.weight is missing" in lines
+    assert lines[-1] == "  ... and 20 more"
+
+
+def test_layers_are_folded_only_where_they_agree():
+    lines = [f"h.{layer}.w is missing" for layer in (10, 0, 1, 2, 7)] + ["h.3.b is missing"]
+    table = mismatch_table("Title", lines)
+    assert table == "Title\n  - h.{0..2,7,10}.w is missing\n  - h.3.b is missing"
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_any_float_type_loads(gpt2, dtype):
+    tensors = open_tensors([gpt2 / "model.safetensors"])
+    values = {each.name: each.read().astype(dtype).astype("f") for each in tensors}
+    rewrite(gpt2, lambda _: values)
+    expected = jaxproof.load(gpt2).logits([[1, 2, 3]])
+    tensors = [replace(each, dtype=dtype, read=values[each.name].copy) for each in tensors]
+    write_file(gpt2 / "model.safetensors", tensors)
+    np.testing.assert_allclose(jaxproof.load(gpt2).logits([[1, 2, 3]]), expected, atol=1e-6)
 
 
 def test_a_head_that_is_not_really_tied_is_not_dropped(gpt2):
@@ -75,7 +103,8 @@ def test_a_head_that_is_not_really_tied_is_not_dropped(gpt2):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-10]), "is cut short"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"),
-        (lambda path: path.rename(path.with_name("pytorch_model.bin")), "Only safetensors"),
+        (lambda path: path.rename(path.with_name("pytorch_model.bin")), "that torch.save wrote"),
+        (lambda path: path.unlink(), "has no weights: none of model.safetensors, "),
         (lambda path: path.with_name("config.json").unlink(), "has no config.json"),
         (lambda path: path.with_name("config.json").write_text("{"), "is not valid JSON"),
     ],

@@ -1,8 +1,12 @@
 """Reads a Hugging Face model's weights, after checking them against its config."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +20,14 @@ from jaxproof.convert.tensor_files import FLOAT_TYPES, StoredTensor, open_tensor
 from jaxproof.errors import InputError, listing
 from jaxproof.models.initialization import HostWeights
 
+_LAYER = re.compile(r"\.(\d{1,9})\.")
+_ROWS_OF_A_KIND = 4
+_COMPARED_AT_ONCE = 1 << 22
+
 
 def open_weights(settings: Family, paths: Iterable[Path], origin: object) -> dict[str, LazyArray]:
     """Our weights, each in the type that it was stored in. Only the files' headers are read."""
-    tensors = _index(settings, open_tensors(paths))
-    if settings.architecture().tied_embeddings:
-        _merge_tied(settings, tensors, origin)
-    if problems := _problems(settings, tensors):
-        title = f"The weights of {origin} don't fit its config.json:"
-        raise InputError(listing(title, problems, limit=8))
-    return dict(pair for link in layout.links(settings) for pair in _parts(link, tensors))
+    return fit_weights(settings, open_tensors(paths), origin, "its config.json")
 
 
 def read_weights(settings: Family, paths: Iterable[Path], origin: object) -> HostWeights:
@@ -34,32 +36,94 @@ def read_weights(settings: Family, paths: Iterable[Path], origin: object) -> Hos
         yield name, np.asarray(weight)
 
 
+def fit_weights(
+    settings: Family, stored: Iterable[StoredTensor], origin: object, config: object
+) -> dict[str, LazyArray]:
+    """Our weights, from tensors with Hugging Face's names. `config` is where `settings` were."""
+    named = list(_with_full_names(settings, stored))
+    tensors = dict(named)
+    if settings.architecture().tied_embeddings:
+        _merge_tied(settings, tensors, origin)
+    problems = [
+        *layout.mismatches(settings, {name: tensor.shape for name, tensor in tensors.items()}),
+        *(
+            f"{name} holds {tensor.dtype}, not floats; quantized weights can't be read"
+            for name, tensor in tensors.items()
+            if tensor.dtype not in FLOAT_TYPES
+        ),
+        *(
+            f"{name} is stored more than once"
+            for name, count in Counter(name for name, _ in named).items()
+            if count > 1
+        ),
+    ]
+    if problems:
+        raise InputError(mismatch_table(f"The weights of {origin} don't fit {config}:", problems))
+    return dict(pair for link in layout.links(settings) for pair in _parts(link, tensors))
+
+
+def mismatch_table(title: str, problems: Sequence[str]) -> str:
+    """A few rows for each kind of problem, where each line starts with a tensor's name."""
+    kinds = defaultdict(list)
+    for row in _fold_layers(problems):
+        kinds[tuple(row.split()[1:3])].append(row)
+    shown = [row for rows in kinds.values() for row in rows[:_ROWS_OF_A_KIND]]
+    hidden = [row for rows in kinds.values() for row in rows[_ROWS_OF_A_KIND:]]
+    return listing(title, shown + hidden, limit=min(len(shown), 4 * _ROWS_OF_A_KIND))
+
+
+def _fold_layers(lines: Iterable[str]) -> Iterator[str]:
+    """Lines that differ only in the layer become one, with `.{0..3,7}.` in the name."""
+    layers: dict[tuple[str, str | None], set[int]] = defaultdict(set)
+    for line in lines:
+        if found := _LAYER.search(line):
+            layers[line[: found.start()], line[found.end() :]].add(int(found[1]))
+        else:
+            layers[line, None] = set()
+    for (before, after), numbers in layers.items():
+        yield before if after is None else f"{before}.{_runs(sorted(numbers))}.{after}"
+
+
+def _runs(numbers: Sequence[int]) -> str:
+    groups = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    runs = [[number for _, number in group] for _, group in groups]
+    text = ",".join(f"{run[0]}..{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"{{{text}}}" if numbers[1:] else text
+
+
 def _parts(
     link: layout.Link, tensors: Mapping[str, StoredTensor]
 ) -> Iterator[tuple[str, LazyArray]]:
     stored = [tensors[name] for name in link.tensors]
     types = {tensor.dtype for tensor in stored}
-    dtype = np.dtype(types.pop() if len(types) == 1 else max({"float32"} | types & {"float64"}))
+    # Layers of different types are stacked in one that holds them all exactly.
+    widest = "float64" if "float64" in types else "float32"
+    dtype = np.dtype(types.pop() if len(types) == 1 else widest)
 
     def read(name: str, layer: int) -> NDArray[Any]:
         return dict(replace(link, stacked=False).to_weights([stored[layer].read()]))[name]
+
+    def read_part(name: str, index: lazy.Index) -> NDArray[Any]:
+        as_stored = len(link.weights) == 1 and not link.transposed
+        return stored[0].read(index) if as_stored else read(name, 0)[index]
 
     for name, shape in link.weights.items():
         if link.stacked:
             yield name, lazy.stacked((len(stored), *shape), dtype, partial(read, name))
         else:
-            yield name, LazyArray(shape, dtype, lambda index, name=name: read(name, 0)[index])  # type: ignore[misc]
+            yield name, LazyArray(shape, dtype, partial(read_part, name))
 
 
-def _index(settings: Family, tensors: Iterable[StoredTensor]) -> dict[str, StoredTensor]:
-    """The files' tensors, under the names that a model with a language head gives them."""
+def _with_full_names(
+    settings: Family, tensors: Iterable[StoredTensor]
+) -> Iterator[tuple[str, StoredTensor]]:
+    """The tensors that aren't buffers, named as in a model with a language head."""
     head = layout.tensor_name(settings, "output_embedding").removesuffix("weight")
     prefix = settings.base_prefix
-    return {
-        tensor.name if tensor.name.startswith((head, prefix)) else prefix + tensor.name: tensor
-        for tensor in tensors
-        if not tensor.name.endswith(settings.buffers)
-    }
+    for tensor in tensors:
+        name = tensor.name if tensor.name.startswith((head, prefix)) else prefix + tensor.name
+        if not name.endswith(settings.buffers):
+            yield name, tensor
 
 
 def _merge_tied(settings: Family, tensors: dict[str, StoredTensor], origin: object) -> None:
@@ -68,16 +132,19 @@ def _merge_tied(settings: Family, tensors: dict[str, StoredTensor], origin: obje
     if head is None:
         return
     embedding = tensors.setdefault(layout.tensor_name(settings, "token_embedding"), head)
-    if embedding is not head and not np.array_equal(embedding.read(), head.read(), equal_nan=True):
+    if embedding is not head and not _are_equal(embedding, head):
         raise InputError(
             f"{origin} has tie_word_embeddings, but {head.name} differs from {embedding.name}. "
             "To use both, set it to false in config.json."
         )
 
 
-def _problems(settings: Family, tensors: Mapping[str, StoredTensor]) -> list[str]:
-    return layout.mismatches(settings, {name: t.shape for name, t in tensors.items()}) + [
-        f"{name} is {tensor.dtype}, and only floats are read"
-        for name, tensor in tensors.items()
-        if tensor.dtype not in FLOAT_TYPES
-    ]
+def _are_equal(one: StoredTensor, other: StoredTensor) -> bool:
+    if one.shape != other.shape or not one.shape:
+        return False
+    rows = max(1, _COMPARED_AT_ONCE // max(1, prod(one.shape[1:])))
+    blocks = [(slice(start, start + rows),) for start in range(0, one.shape[0], rows)]
+    return all(
+        np.array_equal(one.read(block).astype("f"), other.read(block).astype("f"), equal_nan=True)
+        for block in blocks
+    )
