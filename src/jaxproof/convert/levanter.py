@@ -1,0 +1,174 @@
+"""Opens a checkpoint that Levanter wrote. It holds no architecture, so it needs its YAML."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxproof import hub
+from jaxproof.config import levanter as levanter_yaml
+from jaxproof.convert import layout
+from jaxproof.convert.description import Description
+from jaxproof.convert.families import TOKEN_IDS, parse_config
+from jaxproof.convert.family import Family
+from jaxproof.convert.importing import fit_weights
+from jaxproof.convert.lazy import Index, LazyArray
+from jaxproof.convert.levanter_arrays import holds_arrays
+from jaxproof.convert.levanter_tensors import Tensors
+from jaxproof.convert.stored import Shape, StoredTensor
+from jaxproof.errors import InputError, first_line, listing
+from jaxproof.files import read_json
+from jaxproof.models.architecture import Architecture
+
+log = logging.getLogger(__name__)
+
+_MARKER = "metadata.json"  # Levanter writes it last.
+_CONFIG = "config.yaml"
+_STEP = re.compile(r"step-(\d+)")
+_MAX_PADDING = 1024  # Levanter pads the vocabulary to a multiple of a mesh axis.
+_GPT2_TOKENIZER, _GPT2_VOCAB_SIZE = "openai-community/gpt2", 50257  # Levanter's default.
+
+
+def find(path: Path) -> Path | None:
+    """The checkpoint at `path`, or the newest complete one if `path` is a run's folder."""
+    if not path.is_dir() or (path / hub.CONFIG).exists():
+        return None
+    steps = {int(step[1]): each for each in path.iterdir() if (step := _STEP.fullmatch(each.name))}
+    newest_first = [steps[step] for step in sorted(steps, reverse=True)]
+    saves = [each for each in (path, *newest_first, path / "checkpoint") if holds_arrays(each)]
+    complete = next((each for each in saves if (each / _MARKER).is_file()), None)
+    if saves and complete is None:
+        raise InputError(
+            f"{saves[0]} has no {_MARKER}, so Levanter didn't finish saving it. "
+            "Name a complete checkpoint."
+        )
+    return complete
+
+
+def open_checkpoint(
+    folder: Path, config: Path | None
+) -> tuple[Description, Mapping[str, LazyArray]]:
+    """The model in a folder that `find` gave. `config` is the YAML that it was trained with."""
+    config = config or _config_near(folder)
+    document, tensors = levanter_yaml.read_levanter_yaml(config), Tensors(folder)
+    given = levanter_yaml.section(document, "model", config)
+    title = f"{config} doesn't describe the weights in {folder}:"
+
+    stated, origin = _stated_config(document, config, tensors.family)
+    if (kind := stated.get("model_type")) != tensors.family:
+        problem = f"model.type is {kind}, but the weights have {tensors.family}"
+        raise InputError(listing(title, [problem]))
+    vocab_size = levanter_yaml.vocab_size(document, config) or tensors.vocab_size
+    settings = parse_config(stated | {"vocab_size": vocab_size}, origin)
+    if problems := list(_conflicts(settings.architecture(), tensors, given)):
+        raise InputError(listing(title, problems))
+
+    stored = list(tensors.stored(vocab_size))
+    stored += _left_out(settings, given, stored)
+    weights = fit_weights(settings, stored, folder, origin)
+    return _describe(settings, document, config), weights
+
+
+def _config_near(folder: Path) -> Path:
+    for place in (folder, folder.resolve().parent):
+        if (place / _CONFIG).is_file():
+            return place / _CONFIG
+    raise InputError(
+        f"{folder} is a Levanter checkpoint, which doesn't say what model it holds. Give the YAML "
+        f"that it was trained with: --config LEVANTER_YAML, or a copy beside it as {_CONFIG}."
+    )
+
+
+def _stated_config(
+    document: Mapping[str, Any], config: Path, family: str
+) -> tuple[dict[str, Any], object]:
+    """The config.json that Levanter built the model from, and where it is written."""
+    if (base := document.get("initialize_from_hf")) and document.get("use_hf_model_config"):
+        if not isinstance(base, str):
+            base = levanter_yaml.section(document, "model", config).get("reference_checkpoint")
+        if not isinstance(base, str):
+            raise InputError(
+                f"{config} has use_hf_model_config, so initialize_from_hf should name the model."
+            )
+        stated, origin = read_json(hub.locate(base) / hub.CONFIG), f"the {hub.CONFIG} of {base}"
+    else:
+        stated, origin = levanter_yaml.model_config(document, config, family), str(config)
+    scaling = stated.get("rope_scaling") or stated.get("rope_parameters")
+    if isinstance(scaling, dict) and "yarn" in (scaling.get("rope_type"), scaling.get("type")):
+        raise InputError(
+            f"{origin} has rope of type yarn, which Levanter computes unlike transformers. "
+            "A Hugging Face model with these weights would give other logits."
+        )
+    return stated, origin
+
+
+def _conflicts(model: Architecture, tensors: Tensors, given: Mapping[str, Any]) -> Iterator[str]:
+    stated = {
+        "hidden_dim": model.embed_size,
+        "num_layers": model.layers,
+        "num_heads": model.heads,
+        "num_kv_heads": model.kv_heads,
+        "head_dim": model.head_size,
+        "intermediate_dim": model.mlp_size,
+        "mlp_scale": model.mlp_size / model.embed_size,
+        "seq_len": model.max_positions,
+        "tie_word_embeddings": model.tied_embeddings,
+    }
+    found = tensors.sizes()
+    wrong = [key for key in found if stated[key] != found[key]]
+    for key in wrong:
+        if key == "head_dim" and key not in given and {"hidden_dim", "num_heads"} & set(wrong):
+            continue  # It only follows from those.
+        field = "max_seq_len" if key == "seq_len" and "max_seq_len" in given else key
+        ours, theirs = _as_yaml(stated[key]), _as_yaml(found[key])
+        how = "" if field in given else " (not set)"
+        yield f"model.{field} is {ours}{how}, but the weights have {theirs}"
+    if not 0 <= tensors.vocab_size - model.vocab_size < _MAX_PADDING:
+        yield f"data.vocab_size is {model.vocab_size}, but the weights have {tensors.vocab_size}"
+
+
+def _as_yaml(value: float) -> str:
+    return str(value).lower().removesuffix(".0")
+
+
+def _left_out(
+    settings: Family, given: Mapping[str, Any], stored: list[StoredTensor]
+) -> list[StoredTensor]:
+    """Hugging Face's models always have these. With zeros and ones, they change nothing."""
+    fills = {".bias": 0} if given.get("use_bias") is False else {}
+    fills |= {"norm.weight": 1} if given.get("use_layer_norm_weight") is False else {}
+    present, dtype = {settings.base_prefix + tensor.name for tensor in stored}, stored[0].dtype
+    return [
+        StoredTensor(name, link.tensor_shape, dtype, partial(_full, link.tensor_shape, fill, dtype))
+        for link in layout.links(settings)
+        for name in link.tensors
+        for ending, fill in fills.items()
+        if name.endswith(ending) and name not in present
+    ]
+
+
+def _full(shape: Shape, fill: int, dtype: str, index: Index = ()) -> NDArray[Any]:
+    return np.full(shape, fill, dtype)[index]
+
+
+def _describe(settings: Family, document: Mapping[str, Any], config: Path) -> Description:
+    """With the tokenizer that Levanter used, if there was one and it can be had."""
+    description, data = Description(settings), levanter_yaml.section(document, "data", config)
+    name = levanter_yaml.tokenizer_name(document, config)
+    if name == "gpt2" or not data.keys() & {"tokenizer", "vocab_size"}:
+        padding = settings.architecture().vocab_size - _GPT2_VOCAB_SIZE
+        name = _GPT2_TOKENIZER if name or 0 <= padding < _MAX_PADDING else None
+    if name is None:  # Or transformers would take its default ids for special tokens.
+        return description.with_token_ids(dict.fromkeys(TOKEN_IDS))
+    try:
+        source = hub.locate(name)
+        ids = read_json(source / hub.CONFIG) if (source / hub.CONFIG).exists() else {}
+        return description.with_tokenizer(source).with_token_ids(ids)
+    except InputError as error:
+        log.warning("The model is opened without its tokenizer. %s", first_line(error))
+        return description
