@@ -129,7 +129,7 @@ def test_a_missing_shard_is_named(gpt2):
         (GPT2, {"activation_function": "mish"}, "activation_function"),
         (GPT2, {"n_head": 3}, "n_embd (16) is not a multiple of n_head (3)"),
         (LLAMA, {"quantization_config": {"bits": 4}}, "quantized weights"),
-        (LLAMA, {"rope_scaling": {"type": "yarn", "factor": 2}}, "got 'yarn'"),
+        (LLAMA, {"rope_scaling": {"type": "su2", "factor": 2}}, "got 'su2'"),
         (LLAMA, {"rope_scaling": {"type": "linear"}}, "linear scaling needs factor"),
         (LLAMA, {"rope_scaling": {"factor": 2}}, "rope_scaling.rope_type: is required"),
         (LLAMA, {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
