@@ -18,6 +18,7 @@ from jaxproof.checkpoint.trees import differences, table
 from jaxproof.errors import InputError, JaxproofError
 
 FORMAT = 1
+ADAPTER_FORMAT = 2
 MANIFEST = "manifest.json"
 _ARRAYS = "arrays"
 
@@ -31,7 +32,7 @@ class Checkpoint:
             manifest = files.read_json(folder / MANIFEST)
         except InputError as error:
             raise self._damaged(f"{MANIFEST} is missing or is not JSON") from error
-        files.check_format(manifest, FORMAT, folder / MANIFEST)
+        files.check_format(manifest, _format(manifest.get("record")), folder / MANIFEST)
         if manifest.pop("digest", None) != files.digest(manifest):
             raise self._damaged(f"{MANIFEST} has changed since it was written")
         self.record: dict[str, Any] = manifest["record"]
@@ -55,7 +56,7 @@ class Checkpoint:
                     write_array(stage / _ARRAYS / name, array)
                 files.write_files(stage, attachments)
                 manifest = {
-                    "format": FORMAT,
+                    "format": _format(record),
                     "jaxproof": __version__,
                     "record": record,
                     "arrays": {
@@ -105,3 +106,8 @@ class Checkpoint:
             f"The checkpoint {self.folder} is damaged: {problem}.\n"
             "Restore it from a copy, or move it out of the run to use the one before it."
         )
+
+
+def _format(record: Any) -> int:
+    """One that records a base holds only adapters, which a reader of format 1 would not expect."""
+    return ADAPTER_FORMAT if isinstance(record, Mapping) and "base" in record else FORMAT

@@ -8,7 +8,7 @@ import typer
 
 from jaxproof.cli.output import AsJson, print_json
 
-_MODEL = "A hub id (name or name@revision), a Hugging Face folder, a run or a checkpoint."
+_MODEL = "A hub id (name or name@revision), a Hugging Face or PEFT folder, a run or a checkpoint."
 
 
 def train(
@@ -74,11 +74,16 @@ def export(
         str | None,
         typer.Option(metavar="REPO", help="Upload it to the hub. A new repo is private."),
     ] = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Add a LoRA adapter to its base, as one whole model.")
+    ] = False,
 ) -> None:
-    """Write a folder that transformers loads."""
+    """Write a folder that transformers loads, or for a LoRA adapter, one that PEFT loads."""
     from jaxproof.training.exports import export_source
 
-    result = export_source(source, dest, dtype=dtype, max_shard_size=max_shard_size, push=push)
+    result = export_source(
+        source, dest, dtype=dtype, max_shard_size=max_shard_size, push=push, merge=merge
+    )
     if as_json:
         print_json(result)
     else:

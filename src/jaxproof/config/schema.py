@@ -100,6 +100,12 @@ class OptimizerConfig(Record):
     max_grad_norm: Annotated[Number, Field(ge=0)] | None = 1.0
 
 
+class LoraConfig(Record):
+    rank: Count = 16
+    alpha: Positive | None = None
+    targets: Annotated[list[str], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+
+
 class CheckpointConfig(Record):
     every: int | str = "15m"
     keep: Count = 3
@@ -126,7 +132,24 @@ class Config(Record):
     model: str | dict[str, Any] | None = Field(default=None, validate_default=True)
     model_overrides: dict[str, Any] = Field(default_factory=dict)
     optimizer: OptimizerConfig = OptimizerConfig()
+    lora: LoraConfig | None = None
     checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @field_validator("lora")
+    @classmethod
+    def _leaves_the_base_alone(
+        cls, lora: LoraConfig | None, info: ValidationInfo
+    ) -> LoraConfig | None:
+        overrides = info.data.get("model_overrides", {})
+        changes = [f"model_overrides.{key}" for key in overrides if not key.endswith("_token_id")]
+        if "data" in info.data and info.data["data"].grow_embedding:
+            changes.append("data.grow_embedding")
+        if lora is not None and changes:
+            raise ValueError(
+                f"an adapter can't carry {' or '.join(changes)}; name a model that has that "
+                "change already, or train without lora"
+            )
+        return lora
 
     @field_validator("model", mode="before")
     @classmethod

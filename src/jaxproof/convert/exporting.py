@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,13 +18,16 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from jaxproof import files
 from jaxproof.convert import layout
+from jaxproof.convert.adapters import Adapter
 from jaxproof.convert.description import Description
 from jaxproof.convert.family import Family
 from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.model import Model
+from jaxproof.convert.peft_files import write_adapter
 from jaxproof.convert.tensor_files import StoredTensor
 from jaxproof.convert.tensor_writing import write_shards
 from jaxproof.errors import InputError, JaxproofError, listing
+from jaxproof.models.initialization import HostWeights
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +47,43 @@ def save(
     *,
     dtype: str | None = None,
     max_shard_size: int | str = MAX_SHARD_SIZE,
+    merge: bool = False,
 ) -> Path:
     """Export `model` to the folder `path`, which appears whole or not at all.
 
     Weights keep their type unless `dtype` names another. An earlier export in `path` is replaced,
     and files that the user added to it or changed are kept. Any other folder must be empty.
+
+    A model with an adapter is saved as a PEFT adapter, or with `merge` as a whole model.
     """
-    return export(model.description, _arrays(model), Path(path), dtype, max_shard_size)
+    weights: Any = _arrays(model).items()
+    if model.adapter is None and not merge:
+        return export(model.description, dict(weights), Path(path), dtype, max_shard_size)
+    base = (lambda: weights) if merge else None
+    return export_adapted(model.description, model.adapter, base, Path(path), dtype, max_shard_size)
+
+
+def export_adapted(
+    description: Description,
+    adapter: Adapter | None,
+    merge_into: Callable[[], HostWeights] | None,
+    folder: Path,
+    dtype: str | None = None,
+    max_shard_size: int | str = MAX_SHARD_SIZE,
+) -> Path:
+    """Write a PEFT adapter, or given its base's weights, the merged model."""
+    if adapter is None:
+        raise InputError("This model has no LoRA adapter, so there is nothing to merge.")
+    folder = folder.resolve()
+    if adapter.base.folder and adapter.base.folder.resolve() == folder:
+        raise InputError(f"{folder} is the adapter's base, which it needs. Name another folder.")
+    check_destination(folder, dtype)
+    if merge_into is not None:
+        weights = dict(adapter.merged(merge_into(), np.float32 if dtype else None))
+        return export(description, weights, folder, dtype, max_shard_size)
+    with staged_export(folder) as stage:
+        write_adapter(stage, description, adapter, dtype)
+    return folder
 
 
 def export(

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxproof.convert.adapters import Adapter
 from jaxproof.convert.description import Description
 from jaxproof.errors import InputError
 from jaxproof.models.architecture import Architecture
@@ -19,7 +20,8 @@ from jaxproof.models.layers import Weights
 @dataclass(frozen=True, eq=False)
 class Model:
     description: Description
-    weights: Weights = field(repr=False)
+    weights: Weights = field(repr=False)  # All that `Decoder` takes, with any adapter attached.
+    adapter: Adapter | None = None
 
     @property
     def architecture(self) -> Architecture:

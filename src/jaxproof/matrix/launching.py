@@ -12,8 +12,10 @@ from jaxproof import accelerators, files, hub
 from jaxproof.cells.cell import Accelerator, Cell
 from jaxproof.cells.evidence import Evidence, RunnerName
 from jaxproof.cells.project import Project
+from jaxproof.checkpoint.retention import committed
 from jaxproof.config.paths import expand, will_resume
 from jaxproof.config.schema import PASSTHROUGH, Config
+from jaxproof.convert.bases import Base, base_of_adapter, is_adapter
 from jaxproof.convert.config_checks import load_checked
 from jaxproof.errors import InputError, UnavailableError
 from jaxproof.matrix import report, runners
@@ -163,9 +165,30 @@ def _fetch_models(config: Config) -> list[Path]:
     model = config.model if isinstance(config.model, str) else None
     tokenizer = None if config.data.tokenizer == PASSTHROUGH else config.data.tokenizer
     references = [reference for reference in (model, tokenizer) if reference]
-    if not will_resume(config.output):
+    resumes, init_from = will_resume(config.output), config.train.init_from
+    if not resumes:
         for reference in filter(hub.is_remote, references):
             folder = hub.locate(reference)
-            if reference == model and config.train.init_from is None:
+            if reference == model and is_adapter(folder):
+                hub.adapter_file(reference, folder)
+            elif reference == model and init_from is None:
                 hub.weight_files(reference, folder)
+    # An adapter's base is in no checkpoint, so a resumed run needs it too.
+    for start in filter(None, [config.output] if resumes else [init_from, model]):
+        if (base := _base_of(start)) and base.reference:
+            references.append(base.reference)
+            if hub.is_remote(base.reference):
+                hub.weight_files(base.reference, hub.locate(base.reference))
     return [Path(reference) for reference in references if not hub.is_remote(reference)]
+
+
+def _base_of(reference: str) -> Base | None:
+    """If `reference` is a PEFT adapter, or a run or checkpoint with LoRA."""
+    folder = hub.locate(reference)
+    if is_adapter(folder):
+        return base_of_adapter(folder)
+    checkpoint = (committed(folder / "checkpoints") or committed(folder) or [folder])[-1]
+    try:
+        return Base(**files.read_json(checkpoint / "manifest.json")["record"]["base"])
+    except (InputError, KeyError):  # The trainer is the one to report damage.
+        return None

@@ -3,18 +3,26 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.schema import PASSTHROUGH, Config
 from jaxproof.convert import families, vocabulary
+from jaxproof.convert.adapters import Adapter, weights_digest
+from jaxproof.convert.bases import Base
 from jaxproof.convert.description import Description
+from jaxproof.convert.model import Model
 from jaxproof.data.order import batch_at
 from jaxproof.data.packing import Batch, Windows
 from jaxproof.data.tokenizers import Pretrained
 from jaxproof.errors import InputError, listing
 from jaxproof.models.architecture import Dropout
-from jaxproof.training import automatic, sources
+from jaxproof.models.layers import Weights
+from jaxproof.models.lora import Lora
+from jaxproof.training import adapting, automatic, sources
 from jaxproof.training.corpus import Reader, adopt_tokenizer
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.sharding import Sharding
@@ -41,6 +49,30 @@ class Job:
             self.data, step, batch_size=train.batch_size, seed=train.seed, shuffle=shuffle
         )
 
+    @cached_property
+    def base(self) -> Base | None:
+        """With LoRA, where the frozen weights are, and their digest."""
+        if self.step.lora is None or self.source.adapter is None:
+            return None
+        base = self.source.adapter.base
+        digest = base.digest or weights_digest(self.source.base_weights())
+        return base.model_copy(update={"digest": digest})
+
+    @cached_property
+    def frozen(self) -> Weights | None:
+        """With LoRA, the base on the devices. It is read on first use."""
+        if (like := self.step.frozen_template) is None:
+            return None
+        weights = ((n, np.asarray(w, like[n].dtype)) for n, w in self.source.base_weights())
+        return self.step.sharding.place_weights(self.step.architecture, weights)
+
+    def model(self, trained: Weights) -> Model:
+        adapter = None
+        if self.step.lora is not None and self.base is not None:
+            arrays = {name: np.array(weight.array) for name, weight in trained.items()}
+            adapter = Adapter(self.step.lora, arrays, self.base)
+        return Model(self.description, self.step.complete(trained, self.frozen), adapter)
+
 
 def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = None) -> Job:
     data, train = config.data, config.train
@@ -52,6 +84,9 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
         description = _overridden(adopt_tokenizer(source.description, data.tokenizer), config)
         if data.grow_embedding:
             source, description = _grown(source, description, config)
+    lora = adapting.from_config(config.lora, description.settings) if config.lora else None
+    if resumed is None:
+        source = adapting.starting_source(source, lora, config)
     whole_state = resumed or (train.init_from and not train.reset_optimizer)
 
     reader = Reader(
@@ -63,7 +98,7 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
     refuse_problems("The config", reader.problems("data.seq_len", "data.tokenizer"))
     windows = reader.windows(data.train)
     steps = train.steps or math.ceil((train.epochs or 1) * len(windows) / train.batch_size)
-    step = _step(config, description, reader.seq_len, sharding)
+    step = _step(config, description, reader.seq_len, sharding, lora)
     resolved = {
         "steps": steps,
         "epochs": None,
@@ -75,6 +110,7 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
             update={
                 "data": data.model_copy(update={"seq_len": reader.seq_len}),
                 "train": train.model_copy(update=resolved),
+                "lora": adapting.to_config(lora, description.settings) if lora else None,
             }
         ),
         source=source,
@@ -143,7 +179,9 @@ def _grown(
     return replace(source, weights=lambda: vocabulary.grown(larger, source.weights())), larger
 
 
-def _step(config: Config, description: Description, seq_len: int, sharding: Sharding) -> Step:
+def _step(
+    config: Config, description: Description, seq_len: int, sharding: Sharding, lora: Lora | None
+) -> Step:
     train, architecture = config.train, description.architecture
     if (rate := train.dropout) is not None:
         dropout = Dropout(embedding=rate, attention=rate, residual=rate)
@@ -156,4 +194,5 @@ def _step(config: Config, description: Description, seq_len: int, sharding: Shar
         precision=automatic.precision(sharding) if train.precision == "auto" else train.precision,
         rematerialize=train.rematerialize,
         micro_batch_size=automatic.micro_batch_size(train.batch_size, seq_len, sharding, limit),
+        lora=lora,
     )

@@ -15,7 +15,6 @@ from jaxproof.config.loading import ConfigLike
 from jaxproof.config.schema import Config
 from jaxproof.convert.config_checks import load_checked
 from jaxproof.convert.exporting import save
-from jaxproof.convert.model import Model
 from jaxproof.errors import JaxproofError
 from jaxproof.training import persistence
 from jaxproof.training.evaluation import evaluate
@@ -60,7 +59,7 @@ def train(
             _validate(run, job, state)
         state = _take_steps(run, job, state, on_step)
         _validate(run, job, state)
-        save(Model(job.description, state.weights), run.export)
+        save(job.model(state.weights), run.export)
         losses = list(_validation_losses(run, job).values())
     return Result(
         output=run.path,
@@ -86,6 +85,9 @@ def _start(run: RunFolder, config: Config, sharding: Sharding) -> tuple[Job, Tra
     done = job.continues.record["step"] if job.continues else 0
     _announce(job, done)
     state = persistence.starting_state(job)
+    if job.base is not None and job.frozen:  # Reads the base, and so checks it.
+        adapters = sum(weight.size for weight in state.weights.values())
+        log.info("LoRA trains %s weights, and leaves %s as it is.", f"{adapters:,}", job.base)
 
     if done < job.steps:
         record_stretch(run.provenance, job, first_step=done + 1)
@@ -118,7 +120,7 @@ def _take_steps(
 def _take_step(job: Job, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
     started = time.perf_counter()
     batch, rate = job.batch(step - 1), learning_rate(job.config.optimizer, step - 1, job.steps)
-    state, measured = job.step(state, batch, rate)
+    state, measured = job.step(state, batch, rate, job.frozen)
     loss, grad_norm = float(measured.loss), float(measured.grad_norm)
     if not (math.isfinite(loss) and math.isfinite(grad_norm)):
         raise _diverged(step, f"the loss is {loss} and the gradient's norm {grad_norm}")
@@ -154,9 +156,8 @@ def _validate(run: RunFolder, job: Job, state: TrainState) -> None:
     if job.validation is None or step in _validation_losses(run, job):
         return
     architecture, sharding = job.step.architecture, job.step.sharding
-    result = evaluate(
-        architecture, state.weights, job.validation, sharding, job.step.micro_batch_size
-    )
+    weights = job.step.complete(state.weights, job.frozen)
+    result = evaluate(architecture, weights, job.validation, sharding, job.step.micro_batch_size)
     run.validation.append({"step": step, **asdict(result), "data": job.validation.digest})
     log.info("Validation loss at step %d: %.4f", step, result.loss)
 

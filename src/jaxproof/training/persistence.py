@@ -12,7 +12,7 @@ from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.errors import InputError, listing
 from jaxproof.training.job import Job
 from jaxproof.training.sources import DESCRIPTION_FOLDER
-from jaxproof.training.state import TrainState, fresh_state, from_arrays, to_arrays
+from jaxproof.training.state import TrainState, fresh_state, from_arrays, to_arrays, trained_axes
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,7 @@ _DEFINING = (
     "model",
     "model_overrides",
     "optimizer",
+    "lora",
     "data.tokenizer",
     "data.seq_len",
     "data.shuffle",
@@ -33,11 +34,14 @@ _DEFINING = (
 
 def save_state(job: Job, state: TrainState, folder: Path) -> None:
     description = job.description.files("float32")
+    record = {"step": int(state.step), "config": _settings(job), "data": job.data.digest}
+    if job.base is not None:
+        record["base"] = job.base.model_dump(mode="json")
     Checkpoint.write(
         folder,
         to_arrays(state),
         {f"{DESCRIPTION_FOLDER}/{name}": content for name, content in description.items()},
-        {"step": int(state.step), "config": _settings(job), "data": job.data.digest},
+        record,
     )
 
 
@@ -45,9 +49,11 @@ def starting_state(job: Job) -> TrainState:
     step = job.step
     if job.continues is not None:
         return from_arrays(step.template, job.continues.restore(to_arrays(step.template)))
-    weights = step.sharding.place_weights(step.architecture, job.source.weights(), np.float32)
+    adapter = job.source.adapter if step.lora else None
+    start = iter(adapter.weights.items()) if adapter else job.source.weights()
+    weights = step.sharding.place(trained_axes(step.architecture, step.lora), start, np.float32)
     seed = job.config.train.seed
-    return fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed)
+    return fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed, step.lora)
 
 
 def check_resume(job: Job, checkpoint: Checkpoint) -> None:
@@ -84,7 +90,7 @@ def check_init_from(job: Job) -> None:
 
 
 def _settings(job: Job) -> dict[str, Any]:
-    return job.config.model_dump(mode="json")
+    return job.config.model_dump(mode="json", exclude=None if job.config.lora else {"lora"})
 
 
 def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:

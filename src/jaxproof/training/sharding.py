@@ -56,15 +56,22 @@ class Sharding:
 
     def batch_template(self, axes: Axes, dtype: DTypeLike) -> NamedArray:
         """What `place_batch` would give, with no values."""
-        shape, sharding = tuple(axes.values()), self._named(axes, _COMPUTE)
-        blank = jax.eval_shape(lambda: hax.zeros(axes))
-        return jax.tree.map(lambda _: jax.ShapeDtypeStruct(shape, dtype, sharding=sharding), blank)
+        return _template(axes, dtype, self._named(axes, _COMPUTE))
+
+    def weight_template(self, axes: Axes, dtype: DTypeLike) -> NamedArray:
+        """What `place` would give, with no values."""
+        return _template(axes, dtype, self.stored(axes))
 
     def place_weights(
         self, architecture: Architecture, weights: HostWeights, dtype: DTypeLike | None = None
     ) -> dict[str, NamedArray]:
         """Move weights to the devices one at a time, and each straight into its shards."""
-        axes = architecture.weight_axes()
+        return self.place(architecture.weight_axes(), weights, dtype)
+
+    def place(
+        self, axes: Mapping[str, Axes], weights: HostWeights, dtype: DTypeLike | None = None
+    ) -> dict[str, NamedArray]:
+        """`place_weights`, for any weights whose axes are in `axes`."""
         placed = {}
         for name, array in weights:
             moving = _place(np.asarray(array, dtype), tuple(axes[name]), self.stored(axes[name]))
@@ -95,6 +102,11 @@ def required_devices() -> Devices:
 
 def axes_of(leaf: Any) -> Axes:
     return {axis.name: axis.size for axis in leaf.axes} if isinstance(leaf, NamedArray) else {}
+
+
+def _template(axes: Axes, dtype: DTypeLike, sharding: NamedSharding) -> NamedArray:
+    like = jax.ShapeDtypeStruct(tuple(axes.values()), dtype, sharding=sharding)
+    return jax.tree.map(lambda _: like, jax.eval_shape(lambda: hax.zeros(axes)))
 
 
 def _place(array: NDArray[Any], names: tuple[str, ...], sharding: NamedSharding) -> NamedArray:

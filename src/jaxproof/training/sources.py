@@ -1,21 +1,31 @@
-"""Where a model comes from: the hub, a folder, a run, a checkpoint, or nothing but its sizes."""
+"""Where a model comes from: the hub, a folder, a run, a checkpoint, or nothing but its sizes.
+
+Any of the first four may hold an adapter, which says where its base is.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from jaxproof import hub
 from jaxproof.checkpoint.retention import committed
 from jaxproof.checkpoint.store import MANIFEST, Checkpoint
+from jaxproof.convert import peft_files, targets
+from jaxproof.convert.adapters import Adapter, weights_digest
+from jaxproof.convert.bases import Base, base_of_adapter, is_adapter
 from jaxproof.convert.description import Description
-from jaxproof.convert.families import parse_sizes
+from jaxproof.convert.families import differences, parse_sizes
 from jaxproof.convert.importing import open_weights
 from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.model import Model
-from jaxproof.errors import InputError
+from jaxproof.convert.peft_config import PeftConfig
+from jaxproof.errors import InputError, listing
 from jaxproof.models.initialization import HostWeights, random_weights
+from jaxproof.models.lora import Lora
 from jaxproof.training.run_folder import RunFolder
 from jaxproof.training.sharding import Sharding
 from jaxproof.training.state import WEIGHTS_PREFIX
@@ -29,21 +39,30 @@ class Source:
     """A model whose description has been read, and whose weights have not.
 
     What `weights` yields may be `LazyArray`s, which are read when they are indexed or converted.
+    An adapter is merged into them, in float32, and `base_weights` gives them without it.
     """
 
     description: Description
     weights: Callable[[], HostWeights]
     checkpoint: Checkpoint | None = None
     revision: str | None = None
+    location: Base = field(default_factory=Base)  # How an adapter of this model finds it again.
+    adapter: Adapter | None = None
+    base_weights: Callable[[], HostWeights] = lambda: iter(())
 
     def load(self, sharding: Sharding) -> Model:
-        architecture = self.description.architecture
-        return Model(self.description, sharding.place_weights(architecture, self.weights()))
+        architecture, adapter = self.description.architecture, self.adapter
+        if adapter is None:
+            return Model(self.description, sharding.place_weights(architecture, self.weights()))
+        base = sharding.place_weights(architecture, self.base_weights())
+        own = sharding.place(adapter.lora.weight_axes(architecture), iter(adapter.weights.items()))
+        return Model(self.description, adapter.lora.attach(own, base), adapter)
 
 
 def load(reference: str | os.PathLike[str]) -> Model:
     """Load a hub id (`name` or `name@revision`), a Hugging Face folder, a run or a checkpoint.
 
+    A PEFT adapter or a LoRA run is loaded together with its base.
     Weights keep the type that they were stored in, and are sharded over the local devices.
     """
     return open_source(os.fspath(reference)).load(Sharding.over())
@@ -53,17 +72,14 @@ def open_source(reference: str) -> Source:
     if checkpoint := find_checkpoint(Path(reference)):
         return from_checkpoint(checkpoint)
     folder = hub.locate(reference)
-    description = Description.read(folder)
-
-    def weights() -> Iterator[tuple[str, Any]]:
-        paths = hub.weight_files(reference, folder)
-        yield from open_weights(description.settings, paths, reference).items()
-
-    return Source(description, weights, revision=folder.name if hub.is_remote(reference) else None)
+    return _from_peft(reference, folder) if is_adapter(folder) else _pretrained(reference, folder)
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Source:
     description = Description.read(checkpoint.verified(DESCRIPTION_FOLDER))
+    if "base" in checkpoint.record:
+        source = _adapted(description, _saved_adapter(checkpoint, description), checkpoint.folder)
+        return replace(source, checkpoint=checkpoint)
 
     def weights() -> Iterator[tuple[str, Any]]:
         for name in description.architecture.weight_axes():
@@ -71,7 +87,9 @@ def from_checkpoint(checkpoint: Checkpoint) -> Source:
             like = checkpoint.arrays[stored]
             yield name, LazyArray(like.shape, like.dtype, checkpoint.reader(stored))
 
-    return Source(description, weights, checkpoint)
+    return Source(
+        description, weights, checkpoint, location=Base(name=str(checkpoint.folder.resolve()))
+    )
 
 
 def from_scratch(sizes: Mapping[str, Any], seed: int) -> Source:
@@ -80,6 +98,7 @@ def from_scratch(sizes: Mapping[str, Any], seed: int) -> Source:
     return Source(
         Description(settings),
         lambda: random_weights(settings.architecture(), deviation=deviation, seed=seed),
+        location=Base(sizes=dict(sizes), seed=seed),
     )
 
 
@@ -95,3 +114,81 @@ def find_checkpoint(path: Path) -> Checkpoint | None:
     if run.provenance.exists():
         raise InputError(f"The run {path} has no checkpoint.")
     return None
+
+
+def _pretrained(reference: str, folder: Path) -> Source:
+    description = Description.read(folder)
+
+    def weights() -> Iterator[tuple[str, Any]]:
+        paths = hub.weight_files(reference, folder)
+        yield from open_weights(description.settings, paths, reference).items()
+
+    if not hub.is_remote(reference):
+        return Source(description, weights, location=Base(name=str(folder.resolve())))
+    location = Base(name=reference.partition("@")[0], revision=folder.name)
+    return Source(description, weights, revision=folder.name, location=location)
+
+
+def _from_peft(reference: str, folder: Path) -> Source:
+    config = PeftConfig.read(folder / hub.ADAPTER_CONFIG)
+    named = base_of_adapter(folder)
+    base = _open_base(named, reference)
+    description = peft_files.describe(folder, base.description)
+    adapter = peft_files.read_adapter(
+        hub.adapter_file(reference, folder),
+        config,
+        description.settings,
+        base.location.model_copy(update={"digest": named.digest}),
+    )
+    source = _adapted(description, adapter, reference)
+    return replace(source, revision=folder.name if hub.is_remote(reference) else None)
+
+
+def _saved_adapter(checkpoint: Checkpoint, description: Description) -> Adapter:
+    saved = checkpoint.record["config"]["lora"]
+    chosen = targets.choose(description.settings, saved["targets"])
+    lora = Lora(rank=saved["rank"], alpha=saved["alpha"], targets=chosen)
+    names = lora.weight_axes(description.architecture)
+    weights = {name: checkpoint.read(WEIGHTS_PREFIX + name) for name in names}
+    return Adapter(lora, weights, Base(**checkpoint.record["base"]))
+
+
+def _adapted(description: Description, adapter: Adapter, origin: object) -> Source:
+    def base_weights() -> HostWeights:
+        base, digest = _open_base(adapter.base, origin), adapter.base.digest
+        title = f"{adapter.base} has changed since the adapter in {origin} was trained on it"
+        if base.description.architecture != description.architecture:
+            changes = differences(base.description.settings, description.settings)
+            raise InputError(listing(f"{title}. Put the original back:", changes))
+        if digest is not None and weights_digest(base.weights()) != digest:
+            raise InputError(f"{title}: its weights differ. Put the original back.")
+        return base.weights()
+
+    return Source(
+        description,
+        lambda: adapter.merged(base_weights(), np.float32),
+        adapter=adapter,
+        base_weights=base_weights,
+    )
+
+
+def _open_base(base: Base, origin: object) -> Source:
+    if base.reference is None:
+        if base.sizes is None:
+            raise InputError(f"{origin} names no base. Set base_model_name_or_path in its config.")
+        return from_scratch(base.sizes, base.seed)
+    if base.folder is not None and not base.folder.exists():
+        raise InputError(
+            f"{origin} is an adapter for {base}, which does not exist. Put that model back, or "
+            "leave a link to it there. If it was a checkpoint, its run may have deleted it."
+        )
+    try:
+        if checkpoint := find_checkpoint(Path(base.reference)):
+            source = from_checkpoint(checkpoint)
+        else:
+            source = _pretrained(base.reference, hub.locate(base.reference))
+    except InputError as error:
+        raise InputError(f"The base of {origin} can't be opened: {error}") from error
+    if source.adapter is not None:
+        raise InputError(f"The base of {origin}, {base}, is an adapter too. Merge that one first.")
+    return source

@@ -14,8 +14,9 @@ from haliax import NamedArray
 from jax.tree_util import DictKey, GetAttrKey
 
 from jaxproof.models import noise
-from jaxproof.models.architecture import Architecture
+from jaxproof.models.architecture import Architecture, Axes
 from jaxproof.models.layers import Weights
+from jaxproof.models.lora import Lora
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.sharding import Sharding, axes_of
 
@@ -24,7 +25,7 @@ WEIGHTS_PREFIX = "weights/"
 
 class TrainState(eqx.Module):
     step: jax.Array  # Updates made so far.
-    weights: dict[str, NamedArray]
+    weights: dict[str, NamedArray]  # Those that are trained: with LoRA, only the adapters.
     optimizer: optax.OptState
     key: jax.Array  # Seeds dropout. It never changes: each step derives its own seed from it.
 
@@ -35,19 +36,24 @@ def fresh_state(
     optimizer: Optimizer,
     sharding: Sharding,
     seed: int,
+    lora: Lora | None = None,
 ) -> TrainState:
     """Step 0, on float32 `weights` that are placed already. They are consumed."""
-    return _starter(architecture, optimizer, sharding)(weights, np.uint32(seed))
+    return _starter(architecture, optimizer, sharding, lora)(weights, np.uint32(seed))
+
+
+def trained_axes(architecture: Architecture, lora: Lora | None) -> dict[str, Axes]:
+    return lora.weight_axes(architecture) if lora else architecture.weight_axes()
 
 
 @cache
 def state_template(
-    architecture: Architecture, optimizer: Optimizer, sharding: Sharding
+    architecture: Architecture, optimizer: Optimizer, sharding: Sharding, lora: Lora | None = None
 ) -> TrainState:
     """A state whose leaves are only shapes, types and shardings."""
 
     def blank() -> TrainState:
-        weights = {name: hax.zeros(axes) for name, axes in architecture.weight_axes().items()}
+        weights = {name: hax.zeros(axes) for name, axes in trained_axes(architecture, lora).items()}
         return _start(optimizer, weights, jnp.uint32(0))
 
     def placed(leaf: Any) -> Any:
@@ -94,11 +100,11 @@ def _labels(path: tuple[Any, ...]) -> list[str]:
 
 @cache
 def _starter(
-    architecture: Architecture, optimizer: Optimizer, sharding: Sharding
+    architecture: Architecture, optimizer: Optimizer, sharding: Sharding, lora: Lora | None
 ) -> Callable[[Weights, np.uint32], TrainState]:
     return jax.jit(
         lambda weights, seed: _start(optimizer, weights, seed),
-        out_shardings=shardings_of(state_template(architecture, optimizer, sharding)),
+        out_shardings=shardings_of(state_template(architecture, optimizer, sharding, lora)),
         donate_argnums=0,
     )
 

@@ -14,10 +14,11 @@ from haliax import NamedArray
 
 from jaxproof.data.packing import Batch
 from jaxproof.models import noise
-from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.architecture import Architecture, Axes, is_matrix
 from jaxproof.models.compute import Compute, Precision
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.layers import Weights
+from jaxproof.models.lora import Lora
 from jaxproof.models.loss import sequence_losses
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.sharding import Sharding
@@ -31,7 +32,10 @@ class Measurements(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """Everything that the compiled step depends on. Equal steps share one compilation."""
+    """Everything that the compiled step depends on. Equal steps share one compilation.
+
+    With `lora`, the state holds only the adapters, and their base is passed beside it as `frozen`.
+    """
 
     architecture: Architecture
     optimizer: Optimizer
@@ -39,16 +43,33 @@ class Step:
     precision: Precision
     rematerialize: bool
     micro_batch_size: int  # On each device.
+    lora: Lora | None = None
 
     def __call__(
-        self, state: TrainState, batch: Batch, learning_rate: float
+        self, state: TrainState, batch: Batch, learning_rate: float, frozen: Weights | None = None
     ) -> tuple[TrainState, Measurements]:
         """Consume `state`, and return the next one."""
-        return _compiled(self)(state, *self.split(batch), np.float32(learning_rate))
+        return _compiled(self)(state, *self.split(batch), np.float32(learning_rate), frozen)
 
     @property
     def template(self) -> TrainState:
-        return state_template(self.architecture, self.optimizer, self.sharding)
+        return state_template(self.architecture, self.optimizer, self.sharding, self.lora)
+
+    @property
+    def frozen_template(self) -> Weights | None:
+        """Matrices are held in the type that they are multiplied in. The rest are small."""
+        if self.lora is None:
+            return None
+        return {
+            name: self.sharding.weight_template(
+                axes, self.precision if is_matrix(name) else np.float32
+            )
+            for name, axes in self.architecture.weight_axes().items()
+        }
+
+    def complete(self, weights: Weights, frozen: Weights | None) -> Weights:
+        """From the weights that are trained to all those of the model."""
+        return self.lora.attach(weights, frozen or {}) if self.lora else weights
 
     def split(self, batch: Batch) -> tuple[NamedArray, ...]:
         """Place `batch` as [pass, batch, position]. Padding lets any size fit any mesh."""
@@ -62,10 +83,16 @@ class Step:
         """The step on a batch of this size, from shapes alone, so the devices need not exist."""
         axes = self._batch_axes(sequences, seq_len)
         batch = [self.sharding.batch_template(axes, dtype) for dtype in (np.int32, np.bool_)]
-        return _compiled(self).lower(self.template, *batch, jax.ShapeDtypeStruct((), np.float32))
+        rate = jax.ShapeDtypeStruct((), np.float32)
+        return _compiled(self).lower(self.template, *batch, rate, self.frozen_template)
 
     def gradients(
-        self, weights: Weights, tokens: NamedArray, supervised: NamedArray, seed: jax.Array
+        self,
+        weights: Weights,
+        tokens: NamedArray,
+        supervised: NamedArray,
+        seed: jax.Array,
+        frozen: Weights | None = None,
     ) -> tuple[jax.Array, Weights]:
         """The mean loss over all the supervised tokens of a `split` batch, and its gradient."""
         # Each pass divides by the whole step's count. A mean of the passes' own means would give
@@ -83,7 +110,7 @@ class Step:
                 shard=self.sharding.constrain,
                 seeds=noise.derive(seed, numbers),
             )
-            decoder = Decoder(self.architecture, weights)
+            decoder = Decoder(self.architecture, self.complete(weights, frozen))
             return jnp.sum(sequence_losses(decoder, ids, mask, compute).array) / total
 
         def accumulate(sums: tuple[jax.Array, Weights], *inputs: NamedArray) -> object:
@@ -93,10 +120,15 @@ class Step:
         return hax.fold(accumulate, passes)(zeros, hax.arange(passes), tokens, supervised)
 
     def update(
-        self, state: TrainState, tokens: NamedArray, supervised: NamedArray, rate: jax.Array
+        self,
+        state: TrainState,
+        tokens: NamedArray,
+        supervised: NamedArray,
+        rate: jax.Array,
+        frozen: Weights | None = None,
     ) -> tuple[TrainState, Measurements]:
         seed = noise.derive(state.key, state.step)
-        loss, gradients = self.gradients(state.weights, tokens, supervised, seed)
+        loss, gradients = self.gradients(state.weights, tokens, supervised, seed, frozen)
         direction, moments = self.optimizer.direction().update(
             gradients, state.optimizer, state.weights
         )

@@ -1,0 +1,55 @@
+"""Where an adapter's base model is. Nothing here imports JAX, since the host reads this too."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxproof import files, hub
+from jaxproof.validation import Record, validate
+
+NOTES = "jaxproof_adapter.json"
+"""Beside a PEFT adapter of ours: what its own config has no place for."""
+NOTES_FORMAT = 1
+
+_OWN_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+
+
+class Base(Record):
+    name: str | None = None  # A hub id or a folder.
+    revision: str | None = None
+    # A model from scratch has no name, and is drawn again from these.
+    sizes: dict[str, Any] | None = None
+    seed: int = 0
+    digest: str | None = None  # Of its weights, if they are known.
+
+    @property
+    def reference(self) -> str | None:
+        if self.name and self.revision and hub.is_remote(self.name):
+            return f"{self.name}@{self.revision}"
+        return self.name
+
+    @property
+    def folder(self) -> Path | None:
+        return Path(self.name) if self.name and not hub.is_remote(self.name) else None
+
+    def __str__(self) -> str:
+        return self.reference or f"a model drawn from seed {self.seed}"
+
+
+def is_adapter(folder: Path) -> bool:
+    return (folder / hub.ADAPTER_CONFIG).is_file()
+
+
+def base_of_adapter(folder: Path) -> Base:
+    """PEFT's config says where it is, so an edit there counts. Our notes say what it must be."""
+    path = folder / hub.ADAPTER_CONFIG
+    config = files.read_json(path)
+    name, revision = config.get("base_model_name_or_path") or None, config.get("revision")
+    # As in transformers, a whole model with an adapter in its folder is that adapter's base.
+    if (folder / hub.CONFIG).exists() and any(any(folder.glob(each)) for each in _OWN_WEIGHTS):
+        name, revision = str(folder), None
+    noted = notes(folder).get("base", {})
+    return validate(Base, noted | {"name": name, "revision": revision}, path)
+
+
+def notes(folder: Path) -> dict[str, Any]:
+    return files.read_versioned(folder / NOTES, NOTES_FORMAT) if (folder / NOTES).exists() else {}

@@ -1,0 +1,115 @@
+"""PEFT's adapter_config.json. A setting that changes the result is honoured or refused."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from jaxproof.convert.targets import ALL_LINEAR, is_named
+from jaxproof.errors import InputError
+from jaxproof.files import read_json
+from jaxproof.validation import Count, Integer, Positive, validate
+
+Value = TypeVar("Value")
+
+# These don't change what a trained adapter computes, or are read elsewhere.
+_PASSED_OVER = (
+    *("peft_type", "peft_version", "auto_mapping", "base_model_name_or_path", "revision"),
+    *("inference_mode", "lora_dropout", "runtime_config", "megatron_core", "qalora_group_size"),
+    *("loftq_config", "eva_config", "corda_config", "astra_config", "lora_ga_config"),
+    "fan_in_fan_out",  # PEFT corrects it for each module.
+    "ensure_weight_tying",  # It concerns embeddings, which are refused.
+)
+# Any other setting must be off, or have one of these values.
+_ACCEPTED: dict[str, tuple[Any, ...]] = {
+    "bias": ("none",),
+    "task_type": ("CAUSAL_LM",),
+    # The others, such as PiSSA, change the base as the adapter is loaded.
+    "init_lora_weights": (True, "gaussian", "eva", "orthogonal", "nora"),
+}
+MERGE_IT = "Merge it with PEFT's merge_and_unload, and use that model."
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(f"({pattern})")
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error.msg}") from None
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+class PeftConfig(BaseModel):
+    """The settings that we honour, with PEFT's defaults."""
+
+    r: Count = 8
+    lora_alpha: Positive = 8
+    use_rslora: bool = False
+    rank_pattern: dict[Pattern, Count] = Field(default_factory=dict)
+    alpha_pattern: dict[Pattern, Positive] = Field(default_factory=dict)
+    target_modules: Pattern | list[str]
+    exclude_modules: Pattern | list[str] = Field(default_factory=list)
+    layers_to_transform: Integer | list[Integer] = Field(default_factory=list)
+    layers_pattern: Pattern | list[Pattern] = Field(default_factory=list)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        config = {key: value for key, value in read_json(path).items() if value is not None}
+        if (method := config.get("peft_type")) != "LORA":
+            raise InputError(f"{path} has peft_type {method}, and only LORA is read. {MERGE_IT}")
+        if refused := list(cls._unsupported(config)):
+            raise InputError(f"{path} has {' and '.join(refused)}, which is not read. {MERGE_IT}")
+        return validate(cls, config, path)
+
+    def adapts(self, module: str, layer: int) -> bool:
+        """Whether PEFT would adapt the linear layer with this full name."""
+        if _matches(module, self.exclude_modules):
+            return False
+        if isinstance(self.target_modules, str):
+            return self.target_modules.lower() == ALL_LINEAR or _matches(
+                module, self.target_modules
+            )
+        if module in self.target_modules:
+            return True
+        return is_named(module, self.target_modules) and self._transforms(module, layer)
+
+    def rank(self, module: str) -> int:
+        return _by_pattern(self.rank_pattern, module, self.r)
+
+    def alpha(self, module: str, rank: int) -> float:
+        """The alpha with which a plain adapter of `rank` has this module's scale."""
+        own_alpha = _by_pattern(self.alpha_pattern, module, self.lora_alpha)
+        own_rank = self.rank(module)
+        return own_alpha * (rank / (math.sqrt(own_rank) if self.use_rslora else own_rank))
+
+    def _transforms(self, module: str, layer: int) -> bool:
+        layers, lists = _as_list(self.layers_to_transform), _as_list(self.layers_pattern or [])
+        in_list = not lists or any(re.search(rf"(^|\.){each}\.\d+\.", module) for each in lists)
+        return not layers or (layer in layers and in_list)
+
+    @classmethod
+    def _unsupported(cls, config: Mapping[str, Any]) -> Iterator[str]:
+        for key, value in config.items():
+            understood = key in cls.model_fields or key in _PASSED_OVER
+            if value and not understood and value not in _ACCEPTED.get(key, ()):
+                yield f"{key} {json.dumps(value)}"
+
+
+def _matches(module: str, wanted: str | list[str]) -> bool:
+    return (
+        bool(re.fullmatch(wanted, module)) if isinstance(wanted, str) else is_named(module, wanted)
+    )
+
+
+def _by_pattern(values: Mapping[str, Value], module: str, default: Value) -> Value:
+    return next((v for k, v in values.items() if re.fullmatch(rf"(.*\.)?({k})", module)), default)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,63 @@
+"""The modules that can have an adapter, under PEFT's names for them."""
+
+from collections.abc import Iterable, Sequence
+
+from jaxproof.convert import layout
+from jaxproof.convert.family import Family
+from jaxproof.models.lora import Target
+from jaxproof.validation import refuse_problems, suggestion
+
+ALL_LINEAR = "all-linear"
+
+
+def linear_links(settings: Family) -> dict[Target, layout.Link]:
+    """Every linear layer of the blocks."""
+    return {
+        tuple(name.removesuffix(".weight") for name in link.weights): link
+        for link in layout.links(settings)
+        if link.stacked and len(link.tensor_shape) == 2
+    }
+
+
+def module_names(link: layout.Link) -> list[str]:
+    """The torch module's full name in each layer."""
+    return [name.removesuffix(".weight") for name in link.tensors]
+
+
+def is_named(module: str, names: Iterable[str]) -> bool:
+    """PEFT's rule: a name is any number of the last parts of a module's full name."""
+    return any(f".{module}".endswith(f".{name}") for name in names)
+
+
+def choose(settings: Family, names: Sequence[str] | None) -> tuple[Target, ...]:
+    """The targets that `lora.targets` stands for."""
+    modules = _within_block(settings)
+    if names is None or list(names) == [ALL_LINEAR]:
+        return tuple(modules)
+    known = short_names(settings, tuple(modules))
+    refuse_problems(
+        "The config",
+        [
+            f"lora.targets: {name} is not one of the linear layers in a block of "
+            f"{settings.model_type} ({', '.join(known)}){suggestion(name, known)}"
+            for name in names
+            if not any(is_named(module, [name]) for module in modules.values())
+        ],
+    )
+    return tuple(target for target, module in modules.items() if is_named(module, names))
+
+
+def short_names(settings: Family, targets: Sequence[Target]) -> list[str]:
+    """Names that stand for `targets` and for nothing else. GPT-2 has two modules called c_proj."""
+    modules = _within_block(settings)
+    others = [module for target, module in modules.items() if target not in targets]
+    names = []
+    for target in targets:
+        last = modules[target].rpartition(".")[2]
+        names.append(modules[target] if any(is_named(each, [last]) for each in others) else last)
+    return list(dict.fromkeys(names))
+
+
+def _within_block(settings: Family) -> dict[Target, str]:
+    links = linear_links(settings)
+    return {target: module_names(link)[0].partition(".0.")[2] for target, link in links.items()}

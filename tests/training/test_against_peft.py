@@ -1,0 +1,173 @@
+"""Adapters in both directions, and whole runs, beside PEFT on torch."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxproof
+from helpers import GPT2, LLAMA, read_lines, scratch_model, tiny_config, write_ids
+from jaxproof import files, hub
+from jaxproof.config.loading import load_config
+from jaxproof.convert import targets
+from jaxproof.convert.adapters import Adapter
+from jaxproof.convert.exporting import export_adapted
+from jaxproof.errors import InputError
+from jaxproof.matrix import launching
+from jaxproof.matrix.runners.environment import Command
+from jaxproof.models.lora import Lora
+from jaxproof.training.exports import export_source
+from jaxproof.training.job import prepare
+from jaxproof.training.sharding import Sharding
+from jaxproof.training.sources import open_source
+
+pytestmark = pytest.mark.slow
+
+TOKENS = np.random.RandomState(0).randint(40, size=(2, 12)).tolist()
+_UNGROUPED = {key: value for key, value in LLAMA.items() if key != "num_key_value_heads"}
+SIZES = {
+    "gpt2": GPT2,  # Its matrices are transposed, and query, key and value are one.
+    "llama": LLAMA | {"num_hidden_layers": 3},
+    "gpt_neox": _UNGROUPED | {"family": "gpt_neox", "hidden_size": 32},  # One, head by head.
+    "phi3": LLAMA | {"family": "phi3", "pad_token_id": 0, "eos_token_id": 1},  # Of unequal parts.
+}
+HONOURED = {
+    "PEFT's own targets": {},
+    "rslora": {"use_rslora": True, "lora_alpha": 5},
+    "patterns": {
+        "target_modules": "all-linear",
+        "rank_pattern": {"k_proj": 1, r"layers\.1\..*up_proj": 5},
+        "alpha_pattern": {"^model.layers.2.self_attn.q_proj": 20, "o_proj": 2},
+    },
+    "some layers": {"layers_to_transform": [0, 2], "layers_pattern": "layers"},
+    "the first layer": {"layers_to_transform": 0},
+    "a regular expression": {"target_modules": r".*\.[12]\.mlp\..*_proj", "lora_dropout": 0.5},
+    "exclusions": {"target_modules": ["up_proj", "v_proj"], "exclude_modules": ["1.mlp.up_proj"]},
+}
+REFUSED = {
+    "use_dora": {"use_dora": True},
+    "bias": {"bias": "all"},
+    "lora_bias": {"lora_bias": True},
+    "modules_to_save": {"modules_to_save": ["lm_head"]},
+    "init_lora_weights": {"init_lora_weights": "pissa"},
+    "layer_replication": {"layer_replication": [[0, 2], [1, 3]]},
+    "embed_tokens": {"target_modules": ["q_proj", "embed_tokens"]},
+    "lm_head": {"target_modules": ["q_proj", "lm_head"]},
+}
+RUNS = ("gpt_neox", "distilgpt2")
+
+
+def write_random_adapter(base, folder):
+    source = open_source(str(base))
+    lora = Lora(rank=3, alpha=7, targets=targets.choose(source.description.settings, None))
+    axes, random = lora.weight_axes(source.description.architecture), np.random.RandomState(0)
+    weights = {n: random.normal(0, 0.2, [*each.values()]).astype("f4") for n, each in axes.items()}
+    export_adapted(source.description, Adapter(lora, weights, source.location), None, folder)
+
+
+def train_here(folder, model):
+    """Returns the task of doing the same in PEFT, from the same first adapter."""
+    folder.mkdir()
+    optimizer = {"learning_rate": 3e-3, "weight_decay": 1.0}
+    config = tiny_config(
+        folder,
+        model=model,
+        lora={"rank": 3, "alpha": 7},
+        data={"shuffle": False},
+        train={"steps": 6, "dropout": 0, "precision": "float32"},
+        optimizer=optimizer,
+    )
+    batches = (7 * np.arange(24).reshape(6, 4, 1) + 3 * np.arange(8)) % 32
+    write_ids(config["data"]["train"], batches.reshape(-1, 8))
+    first = prepare(load_config(config), Sharding.over()).source
+    export_adapted(first.description, first.adapter, None, folder / "first")
+    jaxproof.train(config, devices=jax.devices()[:2])
+    return {"adapter": folder / "first", "batches": batches.tolist(), **optimizer}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("peft")
+
+
+@pytest.fixture(scope="module")
+def theirs(oracle, folder):
+    """PEFT's answers, all from one process, since torch is slow to import."""
+    tasks = {}
+
+    def ask_for(name, family, settings, **options):
+        where = {"base": folder / family, "adapter": folder / "theirs" / name}
+        tasks[f"write {name}"] = {**where, "settings": settings, "tokens": TOKENS, **options}
+
+    for family, sizes in SIZES.items():
+        base = scratch_model(folder / family, sizes | {"initializer_range": 0.2})
+        write_random_adapter(base, folder / "ours" / family)
+        tasks[f"read {family}"] = {"adapter": folder / "ours" / family, "tokens": TOKENS}
+        ask_for(family, family, {"target_modules": "all-linear"})
+    for name, settings in (HONOURED | REFUSED).items():
+        ask_for(name, "llama", settings)
+    ask_for("a pickle", "llama", {}, safe=False)
+    for name, model in zip(RUNS, (str(folder / "gpt_neox"), "distilbert/distilgpt2"), strict=True):
+        tasks[f"train {name}"] = train_here(folder / f"{name} run", model)
+    real = folder / "distilgpt2 run/run/hf"
+    tasks["read distilgpt2"] = {"adapter": real, "tokens": TOKENS}
+    tasks["tokenize"] = {"adapter": real, "text": "Hello world"}
+
+    (folder / "tasks.json").write_text(json.dumps(tasks, default=str))
+    script = Path(__file__).with_name("peft_run.py")
+    assert oracle.environment.run(Command([script, folder / "tasks.json", folder / "answers"])) == 0
+    return files.read_json(folder / "answers")
+
+
+def assert_logits(model, expected, tolerance=1e-4):
+    difference = np.abs(jaxproof.load(model).logits(TOKENS)[..., :64] - np.array(expected)).max()
+    print(f"within {difference:.1e}")
+    assert difference < tolerance
+
+
+@pytest.mark.parametrize("family", SIZES)
+def test_peft_reads_our_adapter(theirs, folder, family):
+    expected = theirs[f"read {family}"]
+    assert_logits(folder / "ours" / family, expected)
+    export_source(str(folder / "ours" / family), Path("merged"), merge=True)
+    assert_logits("merged", expected)
+    with pytest.raises(AssertionError):
+        assert_logits(folder / family, expected, tolerance=0.1)
+
+
+@pytest.mark.parametrize("name", [*SIZES, *HONOURED, "a pickle"])
+def test_we_read_pefts_adapter(theirs, folder, name):
+    assert_logits(folder / "theirs" / name, theirs[f"write {name}"])
+    export_source(str(folder / "theirs" / name), Path("again"))
+    assert_logits("again", theirs[f"write {name}"])
+
+
+@pytest.mark.usefixtures("theirs")
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_we_cannot_honour_is_named(folder, name):
+    with pytest.raises(InputError, match=rf"(has |\.){name}\b"):
+        jaxproof.load(folder / "theirs" / name)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_training_follows_pefts(theirs, folder, name):
+    metrics = read_lines(folder / f"{name} run/run/metrics.jsonl")
+    for measure, expected in theirs[f"train {name}"].items():
+        ours = np.array([line[measure] for line in metrics])
+        print(f"{measure}: within {np.abs(ours / expected - 1).max():.1e}")
+        np.testing.assert_allclose(ours, expected, rtol=1e-4 if measure == "loss" else 2e-3)
+
+
+def test_a_base_on_the_hub_is_pinned_and_fetched_again(theirs, folder, monkeypatch):
+    run = folder / "distilgpt2 run/run"
+    assert_logits(run / "hf", theirs["read distilgpt2"], tolerance=1e-3)
+    assert theirs["tokenize"] == [15496, 995]
+    revision = hub.locate("distilbert/distilgpt2").name
+    assert files.read_json(run / "hf" / hub.ADAPTER_CONFIG)["revision"] == revision
+
+    fetched = []
+    monkeypatch.setattr(hub, "weight_files", lambda reference, _: fetched.append(reference))
+    launching._training_command(run / "config.yaml", load_config(run / "config.yaml"), [])
+    assert fetched == [f"distilbert/distilgpt2@{revision}"]
