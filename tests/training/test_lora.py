@@ -1,6 +1,9 @@
 import json
 import logging
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -311,3 +314,32 @@ def test_an_adapter_in_a_models_folder_belongs_to_that_model(base, run):
     both = shutil.copytree(run / "hf", shutil.copytree(base, Path("both")), dirs_exist_ok=True)
     edit_json(both / hub.ADAPTER_CONFIG, base_model_name_or_path="/gone")
     assert np.array_equal(logits(both), logits(run))
+
+
+def test_generation_uses_the_adapter(base, run, cli):
+    def continuation(model):
+        code, out, _ = cli("generate", model, "--prompt", "1 4 7", "--max-new-tokens", 8)
+        assert code == 0
+        return out
+
+    assert cli("export", run, "merged", "--merge", "--dtype", "float32")[0] == 0
+    assert continuation(run) == continuation("merged") != continuation(base)
+
+
+def test_an_adapter_and_its_base_are_found_by_hub_id(base, run):
+    def cached(repo, folder, commit):
+        home = Path("cache", f"models--{repo.replace('/', '--')}")
+        files.write_files(home, {"refs/main": commit.encode()})
+        return shutil.copytree(folder, home / "snapshots" / commit)
+
+    cached("them/base", base, "b" * 40)
+    adapter = cached("me/adapter", run / "hf", "a" * 40)
+    edit_json(adapter / hub.ADAPTER_CONFIG, base_model_name_or_path="them/base")
+    offline = os.environ | {"HF_HUB_CACHE": "cache", "HF_HUB_OFFLINE": "1"}
+    words = [sys.executable, "-m", "jaxproof", "export", "me/adapter", "out"]
+    subprocess.run(words, env=offline, check=True)
+    written = files.read_json(Path("out", hub.ADAPTER_CONFIG))
+    assert (written["base_model_name_or_path"], written["revision"]) == ("them/base", "b" * 40)
+    assert files.file_digest(Path("out", hub.ADAPTER_WEIGHTS)) == (
+        files.file_digest(adapter / hub.ADAPTER_WEIGHTS)
+    )
