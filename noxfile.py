@@ -219,6 +219,14 @@ def publish(session: nox.Session) -> None:
 
 
 @session
+def bench_memory(session: nox.Session) -> int:
+    """Measure loading and exporting a 4 GB model, beside transformers."""
+    cell, _ = runners.this_machine(project, "venv")
+    pythons = build_venv(project, cell.name, cell.python), build_venv(project, "oracle")
+    return call(sys.executable, "benchmarks/memory.py", *pythons)
+
+
+@session
 def reference(session: nox.Session) -> None:
     """Draw again the small set of reference cases that ships with the proofs."""
     Oracle.build(project).redraw_shipped_corpus()

@@ -3,7 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -92,5 +92,6 @@ def _key_suggestion(field: str, schema: type[BaseModel]) -> str:
 def _paths(schema: type[BaseModel]) -> Iterator[str]:
     for name, field in schema.model_fields.items():
         yield name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from (f"{name}.{path}" for path in _paths(field.annotation))
+        for kind in (field.annotation, *get_args(field.annotation)):  # A section may be optional.
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from (f"{name}.{path}" for path in _paths(kind))

@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from jaxproof.cli.output import AsJson, print_json
+from jaxproof.cli.trainer import MODEL, LevanterYaml
 
 log = logging.getLogger(__name__)
 
 
 def generate(
-    model: Annotated[str, typer.Argument(help="A hub id, a folder, a run or a checkpoint.")],
+    model: Annotated[str, typer.Argument(help=MODEL)],
     prompt: Annotated[str, typer.Option(help="Text; token ids if there is no tokenizer.")],
     max_new_tokens: Annotated[int, typer.Option(min=1)] = 128,
     temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest.")] = None,
@@ -27,6 +28,7 @@ def generate(
     tokenizer: Annotated[
         str | None, typer.Option(help="passthrough for token ids, or another model's.")
     ] = None,
+    config: LevanterYaml = None,
     as_json: AsJson = False,
 ) -> None:
     """Continue a prompt. Sampling follows the model's generation_config.json unless it is set."""
@@ -46,6 +48,7 @@ def generate(
         system=system,
         chat=chat,
         tokenizer=tokenizer,
+        config=config,
         on_text=lambda text: None if as_json else print(text, end="", flush=True),
     )
     if as_json:

@@ -8,7 +8,10 @@ import typer
 
 from jaxproof.cli.output import AsJson, print_json
 
-_MODEL = "A hub id (name or name@revision), a Hugging Face or PEFT folder, a run or a checkpoint."
+MODEL = "A hub id (name or name@revision), a Hugging Face or PEFT folder, a run or a checkpoint."
+LevanterYaml = Annotated[
+    Path | None, typer.Option(metavar="LEVANTER_YAML", help="For a checkpoint of Levanter's.")
+]
 
 
 def train(
@@ -41,7 +44,7 @@ def train(
 
 
 def evaluate(
-    model: Annotated[str, typer.Argument(help=_MODEL)],
+    model: Annotated[str, typer.Argument(help=MODEL)],
     data: Annotated[list[str], typer.Option(help="A file or glob. May be repeated.")],
     seq_len: Annotated[
         int | None, typer.Option(min=2, help="Tokens in a window; the model's, up to 1024.")
@@ -51,11 +54,14 @@ def evaluate(
     ] = None,
     text_key: Annotated[str, typer.Option(help="The key of the text in JSONL.")] = "text",
     as_json: AsJson = False,
+    config: LevanterYaml = None,
 ) -> None:
     """Measure the mean next-token loss, in float32."""
     from jaxproof.training.evaluation import evaluate_files
 
-    result = evaluate_files(model, data, seq_len=seq_len, tokenizer=tokenizer, text_key=text_key)
+    result = evaluate_files(
+        model, data, seq_len=seq_len, tokenizer=tokenizer, text_key=text_key, config=config
+    )
     if as_json:
         print_json(asdict(result))
     else:
@@ -63,7 +69,7 @@ def evaluate(
 
 
 def export(
-    source: Annotated[str, typer.Argument(help=_MODEL)],
+    source: Annotated[str, typer.Argument(help=MODEL)],
     dest: Annotated[Path, typer.Argument(help="A new folder, or an earlier export.")],
     dtype: Annotated[
         str | None, typer.Option(help="float32, bfloat16 or float16; by default, the source's.")
@@ -77,12 +83,19 @@ def export(
     merge: Annotated[
         bool, typer.Option("--merge", help="Add a LoRA adapter to its base, as one whole model.")
     ] = False,
+    config: LevanterYaml = None,
 ) -> None:
     """Write a folder that transformers loads, or for a LoRA adapter, one that PEFT loads."""
     from jaxproof.training.exports import export_source
 
     result = export_source(
-        source, dest, dtype=dtype, max_shard_size=max_shard_size, push=push, merge=merge
+        source,
+        dest,
+        dtype=dtype,
+        max_shard_size=max_shard_size,
+        push=push,
+        merge=merge,
+        config=config,
     )
     if as_json:
         print_json(result)

@@ -150,7 +150,7 @@ def check_destination(folder: Path, dtype: str | None = None) -> None:
 
 
 def to_tensors(model: Model) -> dict[str, NDArray[Any]]:
-    """The model's weights, under Hugging Face's names and in its layouts."""
+    """The model's weights, under Hugging Face's names and in its layouts, without any adapter."""
     tensors = _tensors(model.description.settings, _arrays(model))
     return {tensor.name: np.ascontiguousarray(tensor.read()) for tensor in tensors}
 

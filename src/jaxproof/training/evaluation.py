@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -40,8 +41,9 @@ def evaluate_files(
     seq_len: int | None = None,
     tokenizer: str | None = None,
     text_key: str = "text",
+    config: Path | None = None,
 ) -> Evaluation:
-    source = open_source(model)
+    source = open_source(model, config)
     architecture = source.description.architecture
     reader = Reader(
         description=adopt_tokenizer(source.description, tokenizer),

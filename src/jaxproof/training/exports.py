@@ -18,13 +18,14 @@ def export_source(
     max_shard_size: int | str = exporting.MAX_SHARD_SIZE,
     push: str | None = None,
     merge: bool = False,
+    config: Path | None = None,
 ) -> dict[str, str]:
     """Returns the folder as `export`, and if it was pushed the repo's address as `pushed`."""
     exporting.check_destination(destination, dtype)
     shard_size = exporting.parse_size(max_shard_size)
     if push is not None:
         pushing.check_repo(push)
-    source = open_source(reference)
+    source = open_source(reference, config)
     description, adapter = source.description, source.adapter
     if adapter is None and not merge:
         folder = exporting.export(

@@ -1,8 +1,8 @@
 """`jaxproof generate`: from a prompt to a model's reply, as text or as token ids."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from jaxproof.config.schema import PASSTHROUGH
@@ -14,8 +14,6 @@ from jaxproof.models.generation import continuation
 from jaxproof.training.corpus import adopt_tokenizer
 from jaxproof.training.sharding import Sharding
 from jaxproof.training.sources import open_source
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,21 +34,20 @@ def generate(
     system: str | None = None,
     chat: bool | None = None,
     tokenizer: str | None = None,
+    config: Path | None = None,
     on_text: Callable[[str], None] = lambda text: None,
 ) -> Reply:
     """`sampling` overrides the model's generation_config.json. `on_text` gets each new piece.
 
     The chat template is used if there is one, unless `chat` says otherwise.
     """
-    source = open_source(reference)
+    source = open_source(reference, config)
     description = adopt_tokenizer(source.description, tokenizer)
-    config, architecture = (
-        GenerationConfig.of(description, sampling or {}),
-        description.architecture,
-    )
+    rules = GenerationConfig.of(description, sampling or {})
+    architecture = description.architecture
     if description.has_tokenizer and tokenizer != PASSTHROUGH:
         words = Pretrained(description.tokenizer_files())
-        ids, decode, stop_ids = words.prompt(prompt, system, chat), words.decode, config.stop_ids
+        ids, decode, stop_ids = words.prompt(prompt, system, chat), words.decode, rules.stop_ids
     elif chat or system is not None:
         raise InputError("A chat needs a tokenizer. Name one with --tokenizer.")
     else:
@@ -59,7 +56,7 @@ def generate(
     count = min(max_new_tokens, _room(ids, architecture))
 
     weights, tokens, shown = source.load(Sharding.over()).weights, [], ""
-    for token in continuation(architecture, weights, ids, count, config.sampling, seed):
+    for token in continuation(architecture, weights, ids, count, rules.sampling, seed):
         tokens.append(token)
         if token in stop_ids:
             break

@@ -14,7 +14,7 @@ import numpy as np
 from jaxproof import hub
 from jaxproof.checkpoint.retention import committed
 from jaxproof.checkpoint.store import MANIFEST, Checkpoint
-from jaxproof.convert import peft_files, targets
+from jaxproof.convert import levanter, peft_files, targets
 from jaxproof.convert.adapters import Adapter, weights_digest
 from jaxproof.convert.bases import Base, base_of_adapter, is_adapter
 from jaxproof.convert.description import Description
@@ -59,16 +59,24 @@ class Source:
         return Model(self.description, adapter.lora.attach(own, base), adapter)
 
 
-def load(reference: str | os.PathLike[str]) -> Model:
+def load(
+    reference: str | os.PathLike[str], *, config: str | os.PathLike[str] | None = None
+) -> Model:
     """Load a hub id (`name` or `name@revision`), a Hugging Face folder, a run or a checkpoint.
 
-    A PEFT adapter or a LoRA run is loaded together with its base.
+    A PEFT adapter or a LoRA run is loaded together with its base. A Levanter checkpoint needs its
+    YAML, as `config` or beside it.
     Weights keep the type that they were stored in, and are sharded over the local devices.
     """
-    return open_source(os.fspath(reference)).load(Sharding.over())
+    return open_source(os.fspath(reference), Path(config) if config else None).load(Sharding.over())
 
 
-def open_source(reference: str) -> Source:
+def open_source(reference: str, config: Path | None = None) -> Source:
+    if theirs := levanter.find(Path(reference)):  # First, since its folders are named like ours.
+        description, weights = levanter.open_checkpoint(theirs, config)
+        return Source(description, lambda: iter(weights.items()))  # type: ignore[arg-type]
+    if config is not None:
+        raise InputError(f"--config is for Levanter's checkpoints, and {reference} is not one.")
     if checkpoint := find_checkpoint(Path(reference)):
         return from_checkpoint(checkpoint)
     folder = hub.locate(reference)
