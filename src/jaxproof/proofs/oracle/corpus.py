@@ -64,7 +64,7 @@ def randomized(config: Any) -> Any:
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             is_scale = parameter.ndim == 1 and name.endswith("weight")
-            parameter.normal_(1.0 if is_scale else 0.0, 0.25)
+            parameter.normal_(parameter.mean().item() if is_scale else 0.0, 0.25)  # Gemma's are 0.
     return model
 
 

@@ -1,0 +1,89 @@
+# The settings of published models, without token ids, and how many parameters each model has.
+# Lists of rotary factors are filled in by the test.
+Llama 3.1 8B:
+  parameters: 8030261248
+  positions: 131072
+  config: {model_type: llama, vocab_size: 128256, hidden_size: 4096, intermediate_size: 14336,
+    num_hidden_layers: 32, num_attention_heads: 32, num_key_value_heads: 8, pretraining_tp: 1,
+    max_position_embeddings: 131072, rope_theta: 500000.0, rms_norm_eps: 1.0e-5,
+    rope_scaling: {rope_type: llama3, factor: 8.0, low_freq_factor: 1.0, high_freq_factor: 4.0,
+      original_max_position_embeddings: 8192}}
+Llama 3.2 1B:
+  parameters: 1235814400
+  positions: 131072
+  config: {model_type: llama, vocab_size: 128256, hidden_size: 2048, intermediate_size: 8192,
+    num_hidden_layers: 16, num_attention_heads: 32, num_key_value_heads: 8, head_dim: 64,
+    max_position_embeddings: 131072, rope_theta: 500000.0, tie_word_embeddings: true,
+    rope_scaling: {rope_type: llama3, factor: 32.0, low_freq_factor: 1.0, high_freq_factor: 4.0,
+      original_max_position_embeddings: 8192}}
+Pythia 70M:
+  parameters: 70426624
+  positions: 2048
+  config: {model_type: gpt_neox, vocab_size: 50304, hidden_size: 512, intermediate_size: 2048,
+    num_hidden_layers: 6, num_attention_heads: 8, rotary_emb_base: 10000, rotary_pct: 0.25,
+    use_parallel_residual: true}
+Mistral 7B:
+  parameters: 7241732096
+  positions: 32768
+  config: {model_type: mistral, vocab_size: 32000, hidden_size: 4096, intermediate_size: 14336,
+    num_hidden_layers: 32, num_attention_heads: 32, num_key_value_heads: 8,
+    max_position_embeddings: 32768, rope_theta: 10000.0, sliding_window: 4096}
+Qwen2.5 0.5B:
+  parameters: 494032768
+  positions: 32768
+  config: {model_type: qwen2, vocab_size: 151936, hidden_size: 896, intermediate_size: 4864,
+    num_hidden_layers: 24, num_attention_heads: 14, num_key_value_heads: 2, rope_theta: 1000000.0,
+    max_position_embeddings: 32768, max_window_layers: 24, sliding_window: 32768, use_mrope: false,
+    use_sliding_window: false, tie_word_embeddings: true}
+Qwen3 0.6B:
+  parameters: 596049920
+  positions: 40960
+  config: {model_type: qwen3, vocab_size: 151936, hidden_size: 1024, intermediate_size: 3072,
+    num_hidden_layers: 28, num_attention_heads: 16, num_key_value_heads: 8, head_dim: 128,
+    max_position_embeddings: 40960, max_window_layers: 28, rope_theta: 1000000, rope_scaling: null,
+    sliding_window: null, use_sliding_window: false, tie_word_embeddings: true}
+Gemma 2B:
+  parameters: 2506172416
+  positions: 8192
+  config: {model_type: gemma, vocab_size: 256000, hidden_size: 2048, intermediate_size: 16384,
+    num_hidden_layers: 18, num_attention_heads: 8, num_key_value_heads: 1, head_dim: 256,
+    hidden_act: gelu, rope_theta: 10000.0, rope_scaling: null}
+Gemma 2 2B:
+  parameters: 2614341888
+  positions: 8192
+  config: {model_type: gemma2, vocab_size: 256000, hidden_size: 2304, intermediate_size: 9216,
+    num_hidden_layers: 26, num_attention_heads: 8, num_key_value_heads: 4, head_dim: 256,
+    hidden_act: gelu_pytorch_tanh, hidden_activation: gelu_pytorch_tanh, query_pre_attn_scalar: 256,
+    attn_logit_softcapping: 50.0, final_logit_softcapping: 30.0, sliding_window: 4096,
+    cache_implementation: hybrid}
+Gemma 3 1B:
+  parameters: 999885952
+  positions: 32768
+  config: {model_type: gemma3_text, vocab_size: 262144, hidden_size: 1152, intermediate_size: 6912,
+    num_hidden_layers: 26, num_attention_heads: 4, num_key_value_heads: 1, head_dim: 256,
+    max_position_embeddings: 32768, rope_theta: 1000000, rope_local_base_freq: 10000,
+    rope_scaling: null, sliding_window: 512, sliding_window_pattern: 6, query_pre_attn_scalar: 256,
+    attn_logit_softcapping: null, final_logit_softcapping: null, cache_implementation: hybrid}
+Phi-2:
+  parameters: 2779683840
+  positions: 2048
+  config: {model_type: phi, vocab_size: 51200, hidden_size: 2560, intermediate_size: 10240,
+    num_hidden_layers: 32, num_attention_heads: 32, num_key_value_heads: 32, qk_layernorm: false,
+    partial_rotary_factor: 0.4, resid_pdrop: 0.1, embd_pdrop: 0.0, rope_scaling: null}
+Phi-3 mini 4k:
+  parameters: 3821079552
+  positions: 4096
+  config: &phi3 {model_type: phi3, vocab_size: 32064, hidden_size: 3072, intermediate_size: 8192,
+    num_hidden_layers: 32, num_attention_heads: 32, num_key_value_heads: 32, attention_bias: false,
+    max_position_embeddings: 4096, original_max_position_embeddings: 4096, embd_pdrop: 0.0,
+    sliding_window: 2047, rope_scaling: null}
+Phi-3 mini 128k:
+  parameters: 3821079552
+  positions: 131072
+  config: &long {<<: *phi3, max_position_embeddings: 131072, sliding_window: 262144,
+    rope_scaling: {type: longrope}}
+Phi-4 mini:
+  parameters: 3836021760
+  positions: 131072
+  config: {<<: *long, vocab_size: 200064, num_attention_heads: 24, num_key_value_heads: 8,
+    partial_rotary_factor: 0.75, tie_word_embeddings: true, lm_head_bias: false, mlp_bias: false}

@@ -1,0 +1,188 @@
+"""How each family reads a config. `test_parity.py` holds the results against torch."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from transformers import AutoConfig
+
+import jaxproof
+from helpers import LLAMA, ROOT, tiny_config, write_ids
+from jaxproof.compat import with_version_5_rope
+from jaxproof.convert import layout
+from jaxproof.convert.families import FAMILIES, differences, override, parse_config
+from jaxproof.errors import InputError
+from jaxproof.models.architecture import Dropout
+from jaxproof.models.initialization import random_weights
+from jaxproof.proofs import strategies
+
+PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yaml").read_text())
+ORIGINAL = "original_max_position_embeddings"
+FACTORS = {"short_factor": [1, 2], "long_factor": [3, 4]}
+
+
+def tiny(family, **settings):
+    sizes = {key: value for key, value in LLAMA.items() if key != "family"}
+    return parse_config(sizes | settings | {"model_type": family}, "config.json")
+
+
+def through_transformers(config):
+    """The config.json that transformers writes, having read this one."""
+    Path("config.json").write_text(json.dumps(config))
+    return AutoConfig.from_pretrained(".").to_dict() | {"_name_or_path": None}
+
+
+def test_every_family_is_in_the_proofs_and_the_docs():
+    assert list(strategies.FAMILIES) == list(FAMILIES)
+    table = (ROOT / "docs" / "families.md").read_text().partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)`", table, re.M) == ["model_type", *FAMILIES]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_defaults_are_those_of_transformers(family):
+    bare = {"model_type": family}
+    filled = through_transformers(bare)
+    assert (
+        parse_config(bare, "bare").architecture() == parse_config(filled, "filled").architecture()
+    )
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_config(name):
+    config = PUBLISHED[name]["config"]
+    if config.get("rope_scaling") == {"type": "longrope"}:
+        factors = {"short_factor": [1.05] * 48, "long_factor": [2.5] * 48}
+        config = config | {"rope_scaling": {"type": "longrope", **factors}}
+    settings = parse_config(config, name)
+    architecture, exported = settings.architecture(), settings.to_config()
+    sizes = [math.prod(axes.values()) for axes in architecture.weight_axes().values()]
+    assert sum(sizes) == PUBLISHED[name]["parameters"]
+    assert architecture.max_positions == PUBLISHED[name]["positions"]
+    assert override(settings, {}).to_config() == exported
+    assert parse_config(through_transformers(exported), name).architecture() == architecture
+    before, after = (with_version_5_rope(through_transformers(c)) for c in (config, exported))
+    assert before["rope"] == after["rope"]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "message"),
+    [
+        (
+            "mixtral",
+            {},
+            "Known: gpt2, llama, gpt_neox, mistral, qwen2, qwen3, gemma, gemma2, gemma3",
+        ),
+        ("llama", {"rope_scaling": {"rope_type": "proportional"}}, "got 'proportional'"),
+        ("llama", {"rope_scaling": {"type": "yarn"}}, "yarn scaling needs factor"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "factor": None}}, "needs factor"),
+        ("llama", {"is_causal": False}, "is_causal"),
+        ("llama", {"per_layer_config": {"0": {"head_dim": 2}}}, "per_layer_config"),
+        ("llama", {"head_dim": 5}, "even head_dim"),
+        ("gpt_neox", {"rope_theta": 50}, "rope_theta: GPT-NeoX goes by rotary_emb_base"),
+        ("gpt_neox", {"hidden_size": 18}, "hidden_size (18) is not a multiple"),
+        ("mistral", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ("mistral", {"layer_types": ["full_attention"]}, "1 entries for 2 layers"),
+        ("qwen2", {"layer_types": ["sliding_attention"] * 2}, "no sliding_window is in use"),
+        ("qwen3", {"layer_types": ["linear_attention"] * 2}, "got 'linear_attention'"),
+        ("gemma2", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3_text", {"rope_parameters": {"rope_theta": 5}}, "its keys are full_attention"),
+        (
+            "gemma3_text",
+            {"rope_parameters": {"sliding_attention": {"rope_type": "linear", "factor": 2}}},
+            "rope_parameters.sliding_attention",
+        ),
+        (
+            "gemma3_text",
+            {"rope_scaling": {"rope_type": "yarn", "factor": 2, "truncate": False}},
+            "rope_scaling.truncate",
+        ),
+        ("phi", {"partial_rotary_factor": 0.75}, "even size, and gives 3"),
+        ("phi", {"partial_rotary_factor": 0.1}, "leaves nothing"),
+        ("phi3", {"rope_scaling": {"type": "linear", "factor": 2}}, "only longrope"),
+        ("phi3", {"head_dim": 8, "rope_scaling": {"type": "su", **FACTORS}}, "need 4 values"),
+    ],
+)
+def test_what_we_cant_honour_is_refused_by_name(family, settings, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        tiny(family, **settings)
+
+
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [
+        ("gpt_neox", Dropout(embedding=0.2, attention=0.1, residual=0.2)),
+        ("phi", Dropout(embedding=0.3, attention=0.1, residual=0.4)),
+        ("phi3", Dropout(attention=0.1, residual=0.4)),
+        ("gemma3_text", Dropout(attention=0.1)),
+    ],
+)
+def test_dropout_is_where_transformers_has_it(family, expected):
+    rates = {"attention_dropout": 0.1, "hidden_dropout": 0.2, "embd_pdrop": 0.3, "resid_pdrop": 0.4}
+    assert tiny(family, **rates).architecture().dropout == expected
+
+
+@pytest.mark.parametrize(
+    ("scaling", "positions"),
+    [
+        ({"rope_type": "linear", "factor": 2}, 64),
+        ({"rope_type": "dynamic", "factor": 3}, 96),
+        ({"rope_type": "yarn", "factor": 4, ORIGINAL: 24}, 96),
+        ({"rope_type": "llama3", "factor": 2, "low_freq_factor": 1, "high_freq_factor": 4}, 64),
+        ({"rope_type": "longrope", "factor": 4, **FACTORS}, 128),
+    ],
+)
+@pytest.mark.parametrize("family", ["llama", "qwen2"])
+def test_a_scaling_makes_room_for_longer_sequences(family, scaling, positions):
+    longer = override(tiny(family), {"rope_scaling": scaling})
+    assert longer.architecture().max_positions == positions
+    assert parse_config(longer.to_config(), "export").architecture() == longer.architecture()
+
+
+def test_overrides_in_a_familys_own_terms():
+    neox = tiny("gpt_neox", rotary_pct=0.5)
+    changed = override(neox, {"rotary_emb_base": 50})
+    assert changed.architecture().rotary.theta == changed.to_config()["rotary_emb_base"] == 50
+    assert differences(changed, neox) == ["rotary_emb_base is 50.0, but the weights have 10000.0"]
+
+    scaling = {"type": "longrope", ORIGINAL: 32, **FACTORS}
+    phi3 = override(tiny("phi3"), {"rope_scaling": scaling, "max_position_embeddings": 128})
+    assert phi3.to_config()[ORIGINAL] == 32
+    assert phi3.to_config()["rope_scaling"] == {"type": "longrope", **FACTORS}
+
+
+def test_gemma_trains_beyond_its_stated_length_and_exports_the_scaling(tmp_path):
+    model = LLAMA | {"family": "gemma3_text", "head_dim": 4, "sliding_window": 3}
+    model |= {"sliding_window_pattern": 2, "max_position_embeddings": 8}
+    scaling = {"rope_type": "yarn", "factor": 2.0}
+    overrides = {"rope_scaling": scaling}
+    config = tiny_config(tmp_path, model_overrides=overrides, data={"seq_len": 16}) | {
+        "model": model
+    }
+    write_ids(config["data"]["train"], [[(n + 3 * i) % 32 for i in range(16)] for n in range(12)])
+    result = jaxproof.train(config)
+    assert result.validation_after < result.validation_before
+    exported = json.loads((result.export / "config.json").read_text())
+    assert exported["rope_scaling"] == scaling | {ORIGINAL: 8}
+
+
+@pytest.mark.parametrize(("family", "weight"), [("qwen3", 1), ("gemma3_text", 0)])
+def test_new_norms_leave_their_input_at_unit_scale(family, weight):
+    weights = random_weights(tiny(family).architecture(), deviation=0.02, seed=0)
+    assert {float(x) for name, w in weights if "norm" in name for x in w.flat} == {weight}
+
+
+@pytest.mark.parametrize("trailing", [(), (3,)])
+def test_neox_takes_turns_by_head_whatever_follows_the_rows(trailing):
+    link = next(link for link in layout.links(tiny("gpt_neox")) if len(link.weights) == 3)
+    link = replace(link, tensors=link.tensors[:1], stacked=False)
+    rows = np.arange(48).reshape(4, 3, 4)  # Head, then query, key or value, then row.
+    tensor = np.multiply.outer(rows.ravel(), np.ones(trailing))
+    parts = [part for _, part in link.to_weights([tensor])]
+    for index, part in enumerate(parts):
+        np.testing.assert_array_equal(part, tensor[rows[:, index].ravel()])
+    np.testing.assert_array_equal(dict(link.to_tensors(parts))[link.tensors[0]], tensor)

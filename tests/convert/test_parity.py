@@ -1,0 +1,224 @@
+"""Every family's settings, and real models, beside transformers 5 and 4 on torch."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import haliax as hax
+import jax
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+import jaxproof
+from helpers import ROOT
+from jaxproof import hub
+from jaxproof.matrix.runners import interpreter
+from jaxproof.matrix.runners.environment import Command
+from jaxproof.models.cache import empty_cache, is_stale
+from jaxproof.models.decoder import Decoder
+from jaxproof.proofs.cases import Case
+
+pytestmark = pytest.mark.slow
+
+POSITIONS, PROMPT = 40, 10
+ORIGINAL = "original_max_position_embeddings"
+FULL, SLIDING = "full_attention", "sliding_attention"
+SIZES = {
+    "vocab_size": 37,
+    "hidden_size": 32,
+    "intermediate_size": 20,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32,
+    "pad_token_id": 0,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 16}
+LLAMA3 = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 0.2, "high_freq_factor": 2}
+FACTORS = {"short_factor": [1, 1.5, 2, 2.5], "long_factor": [2, 3, 5, 8]}
+LONGROPE = {"rope_type": "longrope", **FACTORS}
+
+# The proofs draw configs that transformers 5 wrote. These are as people and older versions do.
+CASES = {
+    "llama dynamic": {"rope_scaling": {"type": "dynamic", "factor": 4}},
+    "llama yarn mscale": {
+        "rope_theta": 20,
+        "rope_scaling": YARN
+        | {"mscale": 2.0, "mscale_all_dim": 0.5, "truncate": False, "beta_fast": 2},
+    },
+    "llama longrope with a factor": {"rope_scaling": LONGROPE | {"factor": 8.0, ORIGINAL: 16}},
+    "llama llama3 with no original length": {"rope_scaling": LLAMA3},
+    "gpt_neox defaults": {},
+    "gpt_neox sequential with an odd share": {
+        "use_parallel_residual": False,
+        "attention_bias": False,
+        "tie_word_embeddings": True,
+        "rotary_pct": 0.7,
+        "rotary_emb_base": 30,
+        "rope_scaling": {"type": "dynamic", "factor": 2.0},
+    },
+    "mistral yarn": {"sliding_window": 5, "rope_scaling": YARN | {"attention_factor": 1.5}},
+    "mistral layer types": {
+        "sliding_window": 5,
+        "layer_types": [FULL, SLIDING, FULL],
+        "head_dim": 6,
+    },
+    "qwen2 unused window": {
+        "sliding_window": 5,
+        "max_window_layers": 0,
+        "rope_scaling": {"type": "yarn", "factor": 4.0},
+    },
+    "qwen2 later layers": {
+        "use_sliding_window": True,
+        "sliding_window": 5,
+        "max_window_layers": 2,
+        ORIGINAL: 8,
+        "rope_scaling": YARN | {"factor": None},
+    },
+    "qwen3 layer types": {
+        "attention_bias": True,
+        "use_sliding_window": True,
+        "sliding_window": 5,
+        "layer_types": [SLIDING, FULL, SLIDING],
+    },
+    "gemma as published": {"hidden_act": "gelu", "head_dim": 12},
+    "gemma2 defaults": {"head_dim": 16, "sliding_window": 5, "query_pre_attn_scalar": 4},
+    "gemma3_text defaults": {"head_dim": 16, "sliding_window": 5, "num_hidden_layers": 7},
+    "gemma3_text scaled": {
+        "head_dim": 8,
+        "query_pre_attn_scalar": 4,
+        "sliding_window": 5,
+        "sliding_window_pattern": 2,
+        "rope_theta": 100,
+        "rope_local_base_freq": 10,
+        "rope_scaling": LONGROPE | {"factor": 8.0, ORIGINAL: 16},
+        "attn_logit_softcapping": 1.0,
+        "final_logit_softcapping": 3.0,
+    },
+    "phi defaults": {},
+    "phi tied with norms": {
+        "qk_layernorm": True,
+        "tie_word_embeddings": True,
+        "rope_parameters": YARN | {"rope_theta": 50.0, "partial_rotary_factor": 0.75},
+    },
+    "phi3 window": {"sliding_window": 5, "head_dim": 12, "partial_rotary_factor": 0.5},
+    "phi3 su": {ORIGINAL: 16, "rope_scaling": {"type": "su", **FACTORS}},
+}
+GENERATING = ["llama dynamic", "llama longrope with a factor", "gemma3_text scaled", "phi3 su"]
+
+
+def answer(oracle, folder, *in_float64):
+    script = Path(__file__).with_name("torch_answers.py")
+    assert oracle.environment.run(Command([script, folder, *in_float64])) == 0
+
+
+@pytest.fixture(scope="module")
+def corpus(oracle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cases")
+    tokens = np.random.RandomState(0).randint(37, size=(2, POSITIONS), dtype=np.int32)
+    for name, settings in CASES.items():
+        case, config = Case(folder / name), SIZES | settings | {"model_type": name.split()[0]}
+        case.model.mkdir(parents=True)
+        (case.model / "config.json").write_text(json.dumps(config))
+        prompt = {"prompt": tokens[:, :PROMPT]} if name in GENERATING else {}
+        case.write_answers({"tokens": tokens, **prompt})
+    answer(oracle, folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_logits(corpus, name):
+    answers = Case(corpus / name).answers()
+    logits = jaxproof.load(Case(corpus / name).model).logits(answers["tokens"])
+    error = np.abs(logits - answers["logits"]).max()
+    print(f"{name}: within {error:.1e}")
+    assert error <= 1e-4
+
+
+@pytest.mark.parametrize("name", GENERATING)
+def test_the_cache_behaves_as_that_of_transformers(corpus, name):
+    model, answers = jaxproof.load(Case(corpus / name).model), Case(corpus / name).answers()
+    architecture, tokens = model.architecture, answers["generated"]
+
+    @partial(jax.jit, donate_argnames="cache")
+    def extend(weights, tokens, cache, start, count):
+        tokens = hax.named(tokens, ("batch", "position"))
+        return Decoder(architecture, weights).extend(tokens, cache, start, count)
+
+    cache = empty_cache(architecture, len(tokens), POSITIONS)
+    assert tokens.shape[1] == POSITIONS
+    for end in range(PROMPT, POSITIONS):
+        if end == PROMPT or is_stale(architecture, end - 1):
+            logits, cache = extend(model.weights, tokens, cache, 0, end)
+        else:
+            logits, cache = extend(model.weights, tokens[:, end - 1 : end], cache, end - 1, 1)
+        expected = answers["generated_logits"][:, end - PROMPT]
+        np.testing.assert_allclose(logits.array, expected, atol=1e-4, err_msg=f"after {end} tokens")
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_exports_give_the_same_logits_in_transformers(corpus, oracle, project, tmp_path, version):
+    for case in Case.all_in(corpus):
+        exported = Case(tmp_path / "exports" / case.name)
+        jaxproof.save(jaxproof.load(case.model), exported.model)
+        exported.write_answers(case.answers())
+    if version == 4:
+        oracle = replace(oracle, environment=with_transformers_4(project, oracle.environment))
+    assert oracle.judge(tmp_path / "exports") == dict.fromkeys(CASES)
+
+
+def with_transformers_4(project, environment):
+    """The oracle's torch, behind the packages of the cell that has transformers 4."""
+    (packages,) = environment.python.parents[1].glob("lib/python*/site-packages")
+    python = packages.parent.name.removeprefix("python")
+    cell = interpreter.build_venv(project, "cpu-jax0.7.2-py3.11-transformers4", python)
+    older = cell.parents[1] / packages.relative_to(environment.python.parents[1])
+    assert list(older.glob("transformers-4.*"))
+    path = os.pathsep.join([environment.variables["PYTHONPATH"], str(older)])
+    return replace(environment, variables={**environment.variables, "PYTHONPATH": path})
+
+
+REAL = ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"]
+PYTHIA = "EleutherAI/pythia-70m"
+
+
+@pytest.fixture(scope="module")
+def real_corpus(oracle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real")
+    text = (ROOT / "examples" / "lighthouse" / "train.txt").read_text()
+    for repo in (*REAL, PYTHIA):
+        case, snapshot = Case(folder / Path(repo).name), hub.locate(repo)
+        hub.weight_files(repo, snapshot)
+        case.folder.mkdir()
+        case.model.symlink_to(snapshot)
+        tokens = Tokenizer.from_file(str(snapshot / "tokenizer.json")).encode(text).ids[:256]
+        case.write_answers({"tokens": np.array([tokens], np.int32)})
+    answer(oracle, folder, Path(PYTHIA).name)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("repo", REAL)
+def test_a_real_model(real_corpus, repo):
+    answers = Case(real_corpus / Path(repo).name).answers()
+    error = np.abs(jaxproof.load(repo).logits(answers["tokens"]) - answers["logits"]).max()
+    print(f"{repo}: within {error:.1e}, of logits up to {np.abs(answers['logits']).max():.0f}")
+    assert error <= 1e-3
+
+
+def test_pythia_is_as_near_to_float64_as_torch_is(real_corpus):
+    """Its logits are over 1000, and float32 can't give them to 1e-3: not in torch either."""
+    answers = Case(real_corpus / Path(PYTHIA).name).answers()
+    logits, exact = (
+        np.asarray(jaxproof.load(PYTHIA).logits(answers["tokens"])),
+        answers["float64_logits"],
+    )
+    ours, theirs = np.abs(logits - exact), np.abs(answers["logits"] - exact)
+    print(f"{PYTHIA}: within {np.abs(logits - answers['logits']).max():.1e}")
+    print(f"from float64: ours {ours.max():.1e}, torch's {theirs.max():.1e}")
+    assert ours.mean() <= min(1.5 * theirs.mean(), 1.5e-3)
+    assert ours.max() <= 3 * theirs.max()
