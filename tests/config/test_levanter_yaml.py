@@ -38,7 +38,7 @@ def test_each_spelling_of_rope(rope, theta, scaling, factor):
         scaling,
         factor,
     )
-    assert (model.max_positions, model.norm_eps) == (64, 1e-5)
+    assert (config["max_position_embeddings"], model.norm_eps) == (64, 1e-5)
 
 
 @pytest.mark.parametrize(("tokenizer", "size"), [("passthrough", 99), ("gpt2", None)])
