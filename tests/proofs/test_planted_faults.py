@@ -17,14 +17,14 @@ FAULTS = {
     "1 a transposed tensor is written as it lies": (
         "convert/layout.py",
         "np.ascontiguousarray(joined.T if self.transposed else joined)",
-        "np.ascontiguousarray(joined).T if self.transposed else joined",
-        "test_1",
+        "joined.reshape(joined.shape[::-1]) if self.transposed else joined",
+        "test_1 and gpt2",
         "arrays differ",
     ),
     "1 the export forgets the rotary scaling": (
         "convert/rope.py",
-        '{"rope_scaling": scaling}',
-        '{"rope_scaling": None}',
+        'amplitude\n        return config | {"rope_scaling": scaling}',
+        'amplitude\n        return config | {"rope_scaling": None}',
         "test_1",
         "AssertionError",
     ),
