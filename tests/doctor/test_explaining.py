@@ -25,6 +25,8 @@ FORMS = {
     f"File \x1b[0;32m{SITE}/flax/core/axes_scan.py:22\x1b[0m\n---> 22 from jax import\n\n{MISSING}",
     "colab": "<ipython-input-1-a> in <cell line: 1>()\n----> 1 import flax\n\n"
     f"{SITE}/flax/core/axes_scan.py in <module>\n---> 22 from jax import\n\n{MISSING}",
+    "editable": PYTHON.replace(f"{SITE}/flax", "/opt/flax/flax"),
+    "rich": f"│ /train.py:1 in <module> │\n│ {SITE}/flax/a.py:22 in <module> │\n{MISSING}",
     "pytest": "test_it.py:1: in <module>\n    import flax\n"
     f"..{SITE}/flax/core/axes_scan.py:22: in <module>\n    from jax import\nE   {MISSING}",
 }
@@ -53,10 +55,27 @@ def test_with_no_known_fix_for_the_caller_jax_goes_back(explain):
         assert (found["packages"], "'jax<0.4.24'" in found["remedy"]) == ([blamed], True)
 
 
-def test_a_removal_that_no_hazard_knows(explain):
-    found = explain(PYTHON.replace("linear_util", "novelty"))["missing-name"]
-    assert found["packages"] == ["flax"]
-    assert found["remedy"] == "python -m pip install --upgrade flax jax"
+@pytest.mark.parametrize(
+    ("error", "wanted"),
+    [
+        ("cannot import name 'novelty' from 'jax'", "--upgrade flax jax"),
+        ("No module named 'jaxlib.novelty'", "--upgrade flax jax"),
+        ("cannot import name 'Mapping' from 'collections'", "--upgrade flax"),
+        ("module 'PIL.Image' has no attribute 'ANTIALIAS'", "--upgrade flax"),
+        ("No module named 'orbax.checkpoint'", "orbax-checkpoint"),
+        ("No module named 'some_typo'", None),
+    ],
+)
+def test_a_failure_that_no_hazard_knows_installs_nothing_made_up(explain, error, wanted):
+    found = explain(PYTHON.replace(MISSING, f"ImportError: {error}")).values()
+    expected = [f"python -m pip install {wanted}"] if wanted else []
+    assert [each["remedy"] for each in found] == expected
+
+
+def test_a_warning_does_not_hide_the_error_after_it(explain):
+    warning = "JAX plugin jax_cuda12_plugin version 0.6.0 is installed, but it is not compatible\n"
+    found = explain(warning + PYTHON.replace("linear_util", "novelty"))
+    assert list(found) == ["missing-name", "cuda12-plugin-mismatch"]
 
 
 def test_versions_in_the_message_reach_the_remedy(explain):
@@ -67,6 +86,10 @@ def test_versions_in_the_message_reach_the_remedy(explain):
 @pytest.mark.parametrize(
     ("log", "kind"),
     [
+        (
+            "AttributeError: partially initialized module 'jax' has no attribute 'version'",
+            "jax-imported-after-failing",
+        ),
         ("ModuleNotFoundError: No module named 'jax.experimental.maps'", "jax-maps-removed"),
         (
             "E0101 cuda_dnn.cc:523] Loaded runtime CuDNN library: 8.9.2 but source was compiled "

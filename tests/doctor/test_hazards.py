@@ -83,6 +83,8 @@ def test_a_known_broken_cell_is_recognised_from_its_lock_and_its_error(cell, pro
             "orbax-needs-record-scalar",
             "orbax-checkpoint",
         ),
+        ("jax==0.4.25 numpy==2.1.0", "jax==0.4.26 numpy==2.1.0", "jaxlib-built", "numpy"),
+        ("jax[cuda12_pip]==0.6.2", "jax[cuda12_pip]==0.5.3", "jax-cuda-extra-unknown", "jax"),
         ("tokenizers==0.19.1", "tokenizers==0.20.0", "tokenizer-json-too-new", "tokenizers"),
         ("jax==0.4.24 flax==0.7.0", "jax==0.4.23 flax==0.7.0", "jax-linear-util-removed", "flax"),
     ],
@@ -100,6 +102,7 @@ def test_a_public_report_is_recognised_and_its_neighbour_is_not(
     [
         "jax==9.0.0 jaxlib==9.0.0 flax==9.0 numpy==9.0 transformers==9.0 tokenizers==9.0",
         "jax jaxlib>=0.4 numpy flax torch",
+        "jax[cuda12-local]==0.6.2 torch==2.6.0",
         "jax==0.4.* jaxlib==0.4.31",
         "jax==0.4.30 jaxlib==0.4.30 haliax==1.3 numpy==2.0.1",
         "jax==0.4.25 jaxlib==0.4.25+cuda12.cudnn89 numpy==1.26.4",
@@ -139,6 +142,34 @@ def test_a_remedy_does_not_lead_to_the_next_hazard(judge, pins, remedy):
 )
 def test_a_condition_holds_or_fails_or_cannot_be_told(version, condition, answer):
     assert Versions({"it": version}).meets("it", condition) is answer
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        "jax==0.6.2 jaxlib==0.6.2 haliax==1.3 equinox==0.11.4 flax==0.8.5",
+        "transformers==4.57.1 huggingface-hub==1.0.1 datasets==2.15.0",
+        "jax==0.4.20 jaxlib==0.6.2 jax-cuda12-plugin==0.4.30 scipy==1.13.1",
+        "jax==0.4.38 flax==0.7.0",
+    ],
+)
+def test_no_command_undoes_another(judge, pins):
+    found = judge(pins).values()
+    assert (len(found) > 1, len({each["remedy"] for each in found})) == (True, 1)
+
+
+def test_faults_that_are_apart_keep_their_own_commands(judge):
+    found = judge("jax==0.4.34 equinox==0.11.4 tokenizers==0.19.1").values()
+    assert len({each["remedy"] for each in found}) == 2
+
+
+@pytest.mark.parametrize(
+    ("capability", "severities"), [(None, ["warning"]), ("9.0", ["error"]), ("8.0", [])]
+)
+def test_a_fault_of_one_gpu_is_an_error_only_there(capability, severities):
+    known = {"jax-cuda12-plugin": "0.4.34", "nvidia-cuda-nvcc-cu12": "12.6.77"}
+    versions = Versions(known | ({"compute-capability": capability} if capability else {}))
+    assert [each.severity for each in hazards.hazards_in(versions)] == severities
 
 
 def test_the_file_is_sound():

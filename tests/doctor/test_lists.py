@@ -20,6 +20,10 @@ FORMS = {
     "json": '[{"name": "jax", "version": "0.4.30"}, {"name": "ml_dtypes", "version": "0.4.0"}]',
     "compiled": "--pre\n-i https://index.invalid\njax[cpu]==0.4.30 ; sys_platform == 'linux' \\\n"
     "  --hash=sha256:a\n  # via x\njax==0.4.1 ; sys_platform == 'win32'\nml-dtypes===0.4.0\n",
+    "uv install": " + jax==0.4.30\n + ml-dtypes==0.4.0\n",
+    "environment info": "jax:    0.4.30\nml_dtypes:  0.4.0\n",
+    "editable freeze": "# Editable Git install with no remote (jax==0.4.30)\n-e /opt/jax\n"
+    "ml-dtypes==0.4.0",
     "fenced": "```text\njax==0.4.30\nml-dtypes==0.4.0\n```\n",
     "uv.lock": 'version = 1\n[[package]]\nname = "jax"\nversion = "0.4.30"\n'
     '[[package]]\nname = "ml-dtypes"\nversion = "0.2.0"\n'
@@ -50,7 +54,7 @@ def read(text, encoding="utf-8"):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_versions(form, encoding, newline):
     found = read(FORMS[form].replace("\n", newline), encoding)
-    assert (found.versions.known, found.skipped) == (PINS, [])
+    assert (found.found, found.skipped) == (PINS, [])
 
 
 @pytest.mark.parametrize(
@@ -68,9 +72,10 @@ def test_every_form_gives_the_same_versions(form, encoding, newline):
         ),
         ("pytorch=2.1.1=py3.11_cpu_0", {"torch": "2.1.1+cpu"}),
         ("jaxlib 0.4.23 cuda118py311_200", {"jaxlib": "0.4.23+cuda11"}),
-        ("jax[cuda12]==0.4.33", {"jax": "0.4.33", "jax-cuda12-plugin": "0.4.33"}),
-        ("jax[cuda12_pip]==0.4.20", {"jax": "0.4.20", "jax-cuda12-plugin": None}),
-        ("jax[tpu]==0.6.2", {"jax": "0.6.2", "libtpu": None}),
+        ("jax=0.6.2\njaxlib=*=*cuda*", {"jax": "0.6.2", "jaxlib": None}),
+        ("jax[cuda]==0.4.33", {"jax": "0.4.33", "jax[cuda]": None, "jax-cuda12-plugin": "0.4.33"}),
+        ("jax[cuda]==0.4.20", {"jax": "0.4.20", "jax[cuda]": None, "jax-cuda12-plugin": None}),
+        ("jax[tpu]==0.6.2", {"jax": "0.6.2", "jax[tpu]": None, "libtpu": None}),
     ],
 )
 def test_what_a_line_says_of_a_version(text, expected):

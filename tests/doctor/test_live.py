@@ -126,6 +126,32 @@ def test_an_unmet_requirement_is_an_error_only_if_something_fails(bare, doctor):
     assert found["unmet-requirement"]["remedy"].endswith("'base>=2'")
 
 
+def test_a_package_with_files_missing_is_the_one_to_reinstall(bare, doctor):
+    bare.install("opt-einsum", "3.0", {"opt_einsum/__init__.py": "import opt_einsum.paths"})
+    bare.install("datasets", "9.0", {"datasets/__init__.py": "import opt_einsum"})
+    for kind in ("probe-failed", "missing-package"):
+        assert doctor("--python", bare.python)[kind]["remedy"].endswith("--no-deps opt-einsum==3.0")
+        shutil.rmtree(bare.folder / "opt_einsum", ignore_errors=True)
+
+
+def test_a_record_left_behind_is_not_taken_for_the_version(bare, doctor):
+    for age, version in enumerate(["0.21.0", "0.19.1", "0.10.0"]):
+        bare.install("tokenizers", version, {"tokenizers/__init__.py": ""})
+        os.utime(bare.folder / f"tokenizers-{version}.dist-info", (0, 10 - age))
+    found = doctor("--python", bare.python)
+    assert found.keys() == {"stale-record", "jax-missing"}
+    subprocess.check_call(found["stale-record"]["remedy"], shell=True)
+    assert [path.name for path in bare.folder.glob("*-info")] == ["tokenizers-0.21.0.dist-info"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("XLA_FLAGS", "--xla_gone=true"), ("JAX_PLATFORMS", "cuda")]
+)
+def test_a_variable_that_stops_jax_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert [each.remedy.run for each in trial("jax").problems] == [f"unset {name}"]
+
+
 def test_what_rests_on_a_broken_jax_is_not_run(bare, cli):
     bare.install("jax", "0.6.2", {"jax/__init__.py": "raise OSError('damaged')"})
     bare.install("optax", "0.2.9", {"optax/__init__.py": "import jax"})

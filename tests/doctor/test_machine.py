@@ -46,6 +46,8 @@ def test_a_gpu_against_the_plugin(found, nvidia_smi, cuda, gpu, kind, remedy):
 def test_a_gpu_that_suits_or_is_not_wanted(found, nvidia_smi, monkeypatch):
     nvidia_smi("Tesla T4, 550.1, 7.5")
     assert found("cuda12") == []
+    nvidia_smi(r"GeForce GT 710, 550.1, 3.5\nNVIDIA A100, 550.1, 8.0")
+    assert found("cuda12") == []
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     assert found("cuda13") == found() == []
 

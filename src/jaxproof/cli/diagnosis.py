@@ -45,6 +45,8 @@ def doctor(
 
     if python and requirements:
         raise InputError("Give --python or --requirements, not both.")
+    if requirements == explain == Path("-"):
+        raise InputError("Only one of --requirements and --explain can read stdin.")
     if requirements:
         report = examination.examine_list(requirements, log=explain)
     elif explain and not python:
@@ -75,7 +77,7 @@ def _print(report: "Report") -> None:
 
 
 def _print_nearest(cell: "Nearest") -> None:
-    from jaxproof.doctor.live import LIBRARIES
+    from jaxproof.doctor.packages import LIBRARIES
 
     print(f"\nThe nearest cell is {cell.name} ({cell.status.replace('_', ' ')}):\n  {cell.command}")
     print(f"Of the pins that both have, {cell.same} agree and {len(cell.differences)} differ.")

@@ -9,13 +9,14 @@ from pathlib import Path
 from jaxproof import pin_files
 from jaxproof.cells.cell import Accelerator
 from jaxproof.cells.project import Project
-from jaxproof.doctor import live
+from jaxproof.doctor import blame, live
 from jaxproof.doctor.findings import Finding, Installer, findings
 from jaxproof.doctor.hazards import hazards_in
 from jaxproof.doctor.installation import Installation
 from jaxproof.doctor.lists import read_list
 from jaxproof.doctor.machine import Machine
 from jaxproof.doctor.nearest import Nearest, nearest_cell
+from jaxproof.doctor.packages import LIBRARIES
 from jaxproof.doctor.probing import SECONDS, Prober
 from jaxproof.doctor.problems import Problem, Remedy
 from jaxproof.doctor.requirements import unmet_requirements
@@ -43,14 +44,14 @@ def examine_list(path: Path, *, log: Path | None = None) -> Report:
     versions = packages.versions
     problems = [*hazards_in(versions), *_explained(log, versions)]
     if packages.skipped:
-        more = f", and {len(packages.skipped) - 1} more" * (len(packages.skipped) > 1)
+        more = f", and {len(packages.skipped) - 1} more" if packages.skipped[1:] else ""
         problems.append(_note("lines-skipped", f"Not understood: {packages.skipped[0]}{more}."))
-    if loose := [name for name in live.LIBRARIES if name in versions and not versions.known[name]]:
+    if loose := [name for name in LIBRARIES if name in versions and not versions.known[name]]:
         text = f"The list gives no one version of {', '.join(loose)}, so much was not judged."
-        problems.append(_note("not-pinned", text, "python -m pip list --format=freeze"))
+        problems.append(_note("not-pinned", text))
     if "jax" not in versions:
         problems.append(_note("jax-missing", "The list has no JAX."))
-    report = Report(f"{path}, {len(packages.found)} packages", [])
+    report = Report(str(path), [])
     return _concluded(report, problems, versions, Installer(), versions.accelerator)
 
 
@@ -71,6 +72,7 @@ def examine_interpreter(
     problems += [*trial.problems, *machine.problems(versions, output)]
     problems += [
         *installation.overwritten_files(),
+        *installation.stale_records(),
         *installation.shadowed_libraries(trial.loaded_files),
     ]
     problems = _with_unmet_requirements(problems, installation)
@@ -94,7 +96,8 @@ def explain_log(path: Path) -> Report:
 
 
 def versions_of(installation: Installation, machine: Machine) -> Versions:
-    gpu = {"compute-capability": machine.gpus[0].capability} if machine.gpus else {}
+    kinds = {gpu.capability for gpu in machine.gpus}  # Of several, which is used is not known.
+    gpu = {"compute-capability": min(kinds)} if len(kinds) == 1 else {}
     return Versions(installation.versions) | {"python": installation.python, **gpu}
 
 
@@ -130,18 +133,21 @@ def _explained(
 
 def _causes(log: Log, versions: Versions) -> list[Problem]:
     text = "The log shows no failure that the doctor knows. A live check may find the cause."
-    unknown = _note("not-recognised", text, "jaxproof doctor --python python")
-    return log.hazards(versions) or [log.missing_name() or unknown]
+    unknown = _note("not-recognised", text)
+    known = log.hazards(versions)
+    if all(each.severity != "error" for each in known) and (missing := blame.missing_name(log)):
+        return [missing, *known]
+    return known or [unknown]
 
 
 def _with_unmet_requirements(problems: list[Problem], installation: Installation) -> list[Problem]:
     """An unmet requirement is the likeliest cause of a failure that nothing else explains."""
-    unmet = list(unmet_requirements(installation, live.LIBRARIES))
+    unmet = list(unmet_requirements(installation, LIBRARIES))
     result = []
     for problem in problems:
         named = {*problem.packages, *problem.involved}
         related = [each for each in unmet if named & {*each.packages, *each.involved}]
-        if problem.id in ("probe-failed", "missing-name") and related:
+        if problem.id in ("probe-failed", "missing-name", "missing-package") and related:
             result += [replace(each, severity="error", seen=problem.seen) for each in related]
         else:
             result.append(problem)
@@ -174,5 +180,6 @@ def _outside_our_range(project: Project, versions: Versions) -> Iterator[Problem
         )
 
 
-def _note(kind: str, text: str, command: str | None = None) -> Problem:
-    return Problem(kind, "info", (), text, Remedy(run=command))
+def _note(kind: str, text: str) -> Problem:
+    """That the input did not tell enough. The environment itself would."""
+    return Problem(kind, "info", (), text, Remedy(run="jaxproof doctor --python python"))

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from jaxproof.doctor.planning import in_one_plan
 from jaxproof.doctor.problems import Problem, Remedy, Severity, distinct
 from jaxproof.doctor.versions import Versions
 
@@ -17,14 +18,14 @@ class Finding:
     severity: Severity
     packages: tuple[str, ...]  # Those at fault.
     message: str
-    remedy: str  # For a shell. Empty only where there is nothing to repair.
+    remedy: str  # For a shell.
     source: str | None = None
 
     def __str__(self) -> str:
         blamed = f" ({', '.join(self.packages)})" if self.packages else ""
         lines = [f"{self.severity}: {self.id}{blamed}", self.message]
-        lines += [f"Fix: {self.remedy}"] * bool(self.remedy)
-        lines += [f"Source: {self.source}"] * bool(self.source)
+        labelled = {"Fix": self.remedy, "Source": self.source}
+        lines += [f"{label}: {text}" for label, text in labelled.items() if text]
         return "\n  ".join(lines)
 
 
@@ -36,7 +37,7 @@ class Installer:
     def command(self, verb: str, words: Sequence[str]) -> str:
         if not self.has_pip:
             return shlex.join(["uv", "pip", verb, "--python", self.python, *words])
-        agreed = ["--yes"] * (verb == "uninstall")
+        agreed = ["--yes"] if verb == "uninstall" else []
         return shlex.join([self.python, "-m", "pip", verb, *agreed, *words])
 
 
@@ -52,17 +53,17 @@ def findings(
             " && ".join(_commands(each.remedy, versions, installer)),
             each.source,
         )
-        for each in distinct(problems)
+        for each in in_one_plan(distinct(problems), versions)
     ]
 
 
 def _message(problem: Problem, versions: Versions) -> str:
     names = dict.fromkeys([*problem.packages, *problem.involved])
     found = [f"{name} {version}" for name in names if (version := versions.known.get(name))]
-    parts = [problem.text, found and f"Found: {', '.join(found)}."]
+    parts = [problem.text, f"Found: {', '.join(found)}."] if found else [problem.text]
     if problem.seen and problem.seen not in problem.text:
         parts.append(f"Seen: {problem.seen}")
-    return " ".join(part for part in parts if isinstance(part, str))
+    return " ".join(parts)
 
 
 def _commands(remedy: Remedy, versions: Versions, installer: Installer) -> Iterator[str]:
@@ -88,7 +89,7 @@ def _requirements(remedy: Remedy, versions: Versions) -> list[str]:
         held = versions.fill("jax=={jax}")  # Any other JAX has to bring its own plugin.
         extra = f"jax[{accelerator}]"
         wanted = [each if each == held else _BARE_JAX.sub(extra, each) for each in wanted]
-    return ["--upgrade"] * bool(newest) + wanted
+    return ["--upgrade", *wanted] if newest else wanted
 
 
 def _present(names: Sequence[str], versions: Versions) -> list[str]:

@@ -91,6 +91,10 @@ hazards:
     problem: >-
       This JAX has no such extra, so the installer only warned and left it without a GPU back end.
       JAX 0.6.0 removed cuda12_pip, and 0.4.26 the CUDA 11 extras.
+    when:
+      - {jax: ">=0.6.0", "jax[cuda12-pip]": any}
+      - {jax: ">=0.4.26", "jax[cuda11-pip]": any}
+      - {jax: ">=0.4.26", "jax[cuda11-local]": any}
     blame: [jax]
     symptoms:
       - jax \S+ does not provide the extra '(cuda|gpu)
@@ -99,6 +103,35 @@ hazards:
     covers: [gpu-without-plugin]
     source: https://github.com/jax-ml/jax/issues/17634
     not_reproduced: The message is the installer's, and only a GPU shows the loss.
+
+  - id: jax-imported-after-failing
+    problem: >-
+      An earlier `import jax` failed in this process, and left JAX half made. Importing it in a new
+      process shows the real error.
+    blame: [jax]
+    symptoms:
+      - module 'jax' (from '[^']+' )?has no attribute '(version|_src)'
+    remedy: {run: jaxproof doctor --python python}
+    source: https://github.com/google-research/google-research/issues/2213
+    not_reproduced: It only follows another failure, which has a remedy of its own.
+
+  - id: xla-flag-removed
+    problem: >-
+      XLA_FLAGS holds a flag that this XLA does not know, and XLA then ends the process. Flags are
+      removed from one release to the next.
+    blame: [jaxlib]
+    symptoms:
+      - Unknown flags? in XLA_FLAGS
+    remedy: {run: unset XLA_FLAGS}
+    source: https://github.com/jax-ml/jax/issues/25430
+    reproduction:
+      python: "3.11"
+      date: 2025-07-01
+      install: [jax==0.6.2]
+      then: [export XLA_FLAGS=--xla_gpu_enable_async_collectives=true]
+      script: |
+        import jax.numpy as jnp
+        print(jnp.ones(2).sum())
 
   # The CUDA plugins
 
@@ -464,6 +497,19 @@ hazards:
         import ctypes, sysconfig
         ctypes.CDLL(sysconfig.get_path("purelib") + "/nvidia/cusparse/lib/libcusparse.so.12")
 
+  - id: cuda-library-refused
+    problem: >-
+      JAX found one of CUDA's libraries too old, or could not load it, and fell back to the CPU.
+      Either its wheel is behind, or LD_LIBRARY_PATH puts a toolkit's copy first.
+    blame: [jax-cuda12-plugin]
+    symptoms:
+      - Found (CUDA|cu[A-Z]+) version \d+, but JAX was built against version \d+, which is newer
+      - Outdated (CUDA|cu[A-Z]+) installation found
+      - Unable to load cu(SOLVER|FFT|BLAS|PTI)\. Is it installed\?
+    remedy: {upgrade: ["jax[cuda12]"], run: unset LD_LIBRARY_PATH}
+    source: https://github.com/jax-ml/jax/issues/18027
+    not_reproduced: JAX makes this check only with a driver.
+
   - id: cusolver-newer-than-cublas
     severity: warning
     problem: >-
@@ -499,6 +545,7 @@ hazards:
     not_reproduced: It needs a B200 or a like GPU.
 
   - id: ptxas-miscompiles
+    severity: warning
     problem: >-
       The ptxas of CUDA 12.5 to 12.6.2 drops an abs() inside an array index when it compiles for an
       H100, so results are silently wrong.
@@ -509,14 +556,24 @@ hazards:
       - nvidia-cuda-nvcc-cu12: ">=12.5,<12.6.85"
         jaxlib+cuda12: any
         compute-capability: absent
-      - nvidia-cuda-nvcc-cu12: ">=12.5,<12.6.85"
-        jax: any
-        compute-capability: "==9.0"
     blame: [nvidia-cuda-nvcc-cu12]
     symptoms:
       - up to and including 12\.6\.2 miscompile certain edge cases around clamping
     # 12.9 would stop JAX 0.4.35 from importing.
     remedy: {install: ["nvidia-cuda-nvcc-cu12>=12.6.85,<12.9"]}
+    source: https://github.com/jax-ml/jax/pull/25091
+    not_reproduced: It needs an H100.
+
+  - id: ptxas-miscompiles-for-this-gpu
+    problem: >-
+      The ptxas of CUDA 12.5 to 12.6.2 drops an abs() inside an array index when it compiles for
+      this GPU, so results are silently wrong.
+    when:
+      - {nvidia-cuda-nvcc-cu12: ">=12.5,<12.6.85", jax-cuda12-plugin: any, compute-capability: "==9"}
+      - {nvidia-cuda-nvcc-cu12: ">=12.5,<12.6.85", jaxlib+cuda12: any, compute-capability: "==9"}
+    blame: [nvidia-cuda-nvcc-cu12]
+    remedy: {install: ["nvidia-cuda-nvcc-cu12>=12.6.85,<12.9"]}
+    covers: [ptxas-miscompiles]
     source: https://github.com/jax-ml/jax/pull/25091
     not_reproduced: It needs an H100.
 
@@ -1207,7 +1264,9 @@ hazards:
     problem: >-
       jaxlib before 0.4.26 was built for NumPy 1. Under NumPy 2 it crashes or rejects every array,
       and pip does not prevent the pair.
-    when: {jaxlib: "<0.4.26", numpy: ">=2"}
+    when:
+      - {jaxlib: "<0.4.26", numpy: ">=2"}
+      - {jax: "<0.4.26", jaxlib: absent, numpy: ">=2"}  # A partial list. jaxlib is never newer.
     blame: [jaxlib, numpy]
     symptoms:
       - import xla_extension as _xla[\s\S]{0,300}?_ARRAY_API not found

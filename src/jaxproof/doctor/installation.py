@@ -28,6 +28,7 @@ class Installation:
     shared_libraries: Mapping[str, Sequence[str]]  # By distribution.
     modules: Mapping[str, Sequence[str]]  # And the distributions that own each.
     clashes: Sequence[Mapping[str, Any]]
+    stale: Mapping[str, Sequence[str]]  # Records that an earlier version left behind.
     library_path: str
 
     @classmethod
@@ -71,6 +72,12 @@ class Installation:
                 seen=f"{clash['path']} belongs to each.",
             )
 
+    def stale_records(self) -> Iterator[Problem]:
+        for name, folders in self.stale.items():
+            text = f"An earlier {name} has left its record behind, which misleads installers."
+            remedy = Remedy(run=shlex.join(["rm", "-r", *folders]))
+            yield Problem("stale-record", "warning", (name,), text, remedy)
+
     def shadowed_libraries(self, loaded: Sequence[str] | None = None) -> Iterator[Problem]:
         """NVIDIA's libraries that LD_LIBRARY_PATH offers ahead of the wheels' own.
 
@@ -98,7 +105,7 @@ class Installation:
         )
         run = f"export LD_LIBRARY_PATH={shlex.quote(kept)}" if kept else "unset LD_LIBRARY_PATH"
         owners = dict.fromkeys(owner for rival in rivals for owner in self.owners(rival.name))
-        more = f" and {len(rivals) - 1} more" * (len(rivals) > 1)
+        more = f" and {len(rivals) - 1} more" if rivals[1:] else ""
         text = f"LD_LIBRARY_PATH puts {rivals[0]}{more} ahead of what the wheels installed."
         yield Problem("shadowed-library", "warning", tuple(owners), text, Remedy(run=run))
 

@@ -24,20 +24,25 @@ from jaxproof.errors import InputError, first_line
 
 _TOML = re.compile(r"^\[(\[packages?\]|project)\]\s*$", re.M)
 _CONDA_YAML = re.compile(r"^dependencies\s*:", re.M)
-_CONDA_SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*(?:(==?)\s*(\d[\w.*+!]*)(?:=(\S+))?|[<>!~].*)?")
+_CONDA_SPEC = re.compile(r"(?:\S+::)?([\w.-]+)\s*(?:(==?)\s*([\d*][\w.*+!]*)(?:=(\S+))?|[<>!~].*)?")
 _CONDA_FILE = re.compile(r"\S+/([\w.-]+)-([^-]+)-([^-]+)\.(?:conda|tar\.bz2)(#\S*)?")
 _WHEEL = re.compile(r"(?:^|/)([\w.]+)-(\d[\w.+!]*)-[^/]+\.whl")
 _INCLUDE = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
 # Options, locations, rules, fences and headers.
 _NO_PACKAGE = re.compile(r"[-./@`~─].*|[\w+]+://.*|Name\s+Version\b.*|List of packages.*")
+# As `uv pip install`, `jax.print_environment_info` and freeze's note on an editable give a version.
+_REPORTED = re.compile(
+    r"^(?: \+ |# Editable .*\()([\w.-]+)==([\w.+!]+).*|^(\w+): +(\d+\.[\w.+]+).*", re.M
+)
 _CONDA_NAMES = {"pytorch": "torch"}
+_PLUGINS = {"cuda": PLUGINS["cuda12"], **{str(kind): name for kind, name in PLUGINS.items()}}
 _SINCE_PLUGINS = ">=0.4.26"  # Earlier, the extra meant a CUDA build of jaxlib.
 
 
 @dataclass
 class PackageList:
     skipped: list[str] = field(default_factory=list)  # Where the lines that made no sense are.
-    accelerator: str | None = None  # From an extra of JAX's.
+    extras: set[str] = field(default_factory=set)  # JAX's.
     _stated: dict[str, set[str]] = field(default_factory=dict)
 
     @property
@@ -47,12 +52,18 @@ class PackageList:
 
     @property
     def versions(self) -> Versions:
-        """`jax[cuda12]` stands for its plugin, at jaxlib's version."""
-        found = Versions(self.found)
-        plugins = [plugin for kind, plugin in PLUGINS.items() if kind == self.accelerator]
-        has_plugin = self.accelerator != "tpu" and found.meets("jax", _SINCE_PLUGINS)
-        implied = found.exact("jaxlib" if "jaxlib" in found else "jax") if has_plugin else None
-        return Versions(dict.fromkeys(plugins, implied)) | found.known
+        """An extra of JAX's stands for itself, as `jax[cuda12]`, and for what it installs."""
+        found, implied = Versions(self.found), dict[str, str | None]()
+        release = found.exact("jaxlib" if "jaxlib" in found else "jax")
+        for extra in self.extras:
+            kind, _, variant = extra.partition("-")
+            implied[f"jax[{extra}]"] = None
+            if plugin := _PLUGINS.get(kind):
+                is_versioned = kind != "tpu" and found.meets("jax", _SINCE_PLUGINS)
+                implied[plugin] = release if is_versioned else None
+                if variant == "local":  # This is then all of CUDA that pip installs.
+                    implied[plugin.replace("plugin", "pjrt")] = implied[plugin]
+        return Versions(implied) | found.known
 
     def read(self, path: Path, parents: tuple[Path, ...] = ()) -> None:
         text = pin_files.read_text(path)
@@ -65,6 +76,7 @@ class PackageList:
                 for row in json.loads(text):
                     self._add(row["name"], row["version"], row.get("build_string", ""))
             else:
+                text = _REPORTED.sub(lambda found: "==".join(filter(None, found.groups())), text)
                 self._read_lines(pin_files.entries(text, path), path, parents)
         except (
             ValueError,
@@ -102,7 +114,7 @@ class PackageList:
                 by_pip._read_lines(pin_files.entries(lines, f"{path}, under pip"), path, parents)
                 self._stated |= {k: v or self._stated.get(k, v) for k, v in by_pip._stated.items()}
                 self.skipped += by_pip.skipped
-                self.accelerator = by_pip.accelerator
+                self.extras |= by_pip.extras
             elif not self._add_conda(re.sub(r"(?<=\w) +(?=\w)", "=", str(need))):
                 self.skipped.append(f"{path}, {need}")
 
@@ -136,9 +148,7 @@ class PackageList:
         wheel = _WHEEL.search(unquote(requirement.url or ""))
         self._add(requirement.name, wheel[2] if wheel else next(_pins(requirement), None))
         if canonicalize_name(requirement.name) == "jax":
-            for extra in requirement.extras:
-                kind = re.split("[-_]", extra)[0]
-                self.accelerator = {"cuda": "cuda12", "cpu": None}.get(kind, kind)
+            self.extras.update(map(canonicalize_name, requirement.extras))
 
     def _add_conda(self, line: str) -> bool:
         """`numpy=1.26` means any 1.26, unless a build follows."""

@@ -2,42 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
-from jaxproof.doctor import libraries
+from jaxproof.doctor import blame, libraries
 from jaxproof.doctor.installation import Installation
+from jaxproof.doctor.packages import BESIDE_JAX, CORE, ON_A_GPU, ON_JAX
 from jaxproof.doctor.probing import Outcome, Prober
 from jaxproof.doctor.problems import Problem, Remedy
-from jaxproof.doctor.tracebacks import JAXS_GUESS, Log, gist
+from jaxproof.doctor.tracebacks import Log, gist
 from jaxproof.doctor.versions import Versions
-
-# Distributions and the module to import. Each is tried only if all of `_CORE` works.
-_CORE = {"numpy": "numpy", "ml-dtypes": "ml_dtypes", "scipy": "scipy.linalg", "jax": "jax"}
-_ON_JAX = {
-    "jaxtyping": "jaxtyping",
-    "chex": "chex",
-    "optax": "optax",
-    "equinox": "equinox",
-    "haliax": "haliax",
-    "marin-haliax": "haliax",
-    "orbax-checkpoint": "orbax.checkpoint",
-    "flax": "flax.linen",
-    "dm-haiku": "haiku",
-    "tensorflow-probability": "tensorflow_probability.substrates.jax.distributions",
-}
-_ON_A_GPU = {"transformer-engine-jax": "transformer_engine.jax"}
-# These need no JAX, and get a process of their own. transformers defers its real imports.
-_BESIDE_JAX = {
-    "tensorstore": "tensorstore",
-    "safetensors": "safetensors.numpy",
-    "tokenizers": "tokenizers",
-    "huggingface-hub": "huggingface_hub.file_download",
-    "transformers": "transformers.models.auto.tokenization_auto",
-    "datasets": "datasets",
-    "diffusers": "diffusers",
-}
-LIBRARIES = (*_CORE, "jaxlib", *_ON_JAX, *_BESIDE_JAX, "torch")
 
 _USED = ("optax", "flax", "equinox", "haliax")
 _SAVERS = ("jax", "safetensors", "tensorstore", "orbax-checkpoint")
@@ -65,9 +39,9 @@ class Trial:
     loaded_files: list[str] | None = None
 
     def run(self) -> None:
-        core = [*self._imports(_CORE), *self._computation()]
+        core = [*self._imports(CORE), *self._computation()]
         on_jax = partial(self._take, self._on_jax(), essential=core)
-        beside = partial(self._take, self._imports(_BESIDE_JAX), essential=[])
+        beside = partial(self._take, self._imports(BESIDE_JAX), essential=[])
         for results in self.prober.at_once([on_jax, beside]):
             self._record(results)
         if self.versions.accelerator == "cpu" and "torch" not in self.versions:
@@ -82,13 +56,13 @@ class Trial:
         return [_Check(name, f"import {name}", f"exercises.load:{modules[name]}") for name in here]
 
     def _computation(self) -> list[_Check]:
-        action = "run a jitted function"
-        return [_Check("jax", action, "exercises.compute")] * ("jax" in self.versions)
+        check = _Check("jax", "run a jitted function", "exercises.compute")
+        return [check] if "jax" in self.versions else []
 
     def _on_jax(self) -> list[_Check]:
         if "jax" not in self.versions:
             return []
-        imports = self._imports(_ON_JAX | _ON_A_GPU if self._should_use_gpu() else _ON_JAX)
+        imports = self._imports(ON_JAX | ON_A_GPU if self._should_use_gpu() else ON_JAX)
         uses = [
             _Check(each.package, f"use {each.package}", f"exercises.use_{name}")
             for each in imports
@@ -104,14 +78,21 @@ class Trial:
     def _take(
         self, checks: Sequence[_Check], essential: Sequence[_Check]
     ) -> list[tuple[_Check, Outcome | None]]:
-        """A failure leaves modules half made, so the checks after it get a new process."""
+        """A failure leaves modules half made, so the checks after it get a new process.
+
+        Nothing is tried after an `essential` check fails, and nothing more of a package that has.
+        """
         done: dict[_Check, Outcome] = {}
         waiting = [*essential, *checks]
         while waiting:
             outcomes = self.prober.run([each.step for each in waiting], **self._platforms())
             done.update(zip(waiting, outcomes, strict=False))
-            last, waiting = waiting[len(outcomes) - 1], waiting[len(outcomes) :]
-            waiting = [] if last in essential else [c for c in waiting if c.package != last.package]
+            last = waiting[len(outcomes) - 1]
+            if last in essential:
+                break
+            waiting = [
+                each for each in waiting if each not in done and each.package != last.package
+            ]
         return [(check, done.get(check)) for check in (*essential, *checks)]
 
     def _platforms(self) -> dict[str, str]:
@@ -140,7 +121,7 @@ class Trial:
             yield from self._blame(check.package, check.action, outcome)
         elif outcome.value is False:
             text = f"An array that {check.package} saved came back with other values."
-            yield _damaged("wrong-result", check.package, text)
+            yield blame.damaged("wrong-result", check.package, text)
         elif check.step == "exercises.compute":
             if not (error := outcome.value["error"]) < _TOLERANCE:
                 text = f"A jitted function differs from NumPy's result by a relative {error:.1e}."
@@ -152,29 +133,11 @@ class Trial:
         text = "This machine has a GPU and JAX has a CUDA plugin, yet JAX computes on the CPU."
         remedy = Remedy(install=(f"jax[{self.versions.accelerator}]=={{jax}}",))
         said = gist(outcome.output.strip()[-300:]) or None
-        known = self._known(Log(outcome.output, self.installation.modules))
-        causes = [replace(each, severity="error") for each in known]
+        causes = blame.known_causes(Log(outcome.output, self.installation.modules), self.versions)
         return causes or [Problem("gpu-not-used", "error", ("jax",), text, remedy, seen=said)]
 
     def _blame(self, package: str, action: str, outcome: Outcome) -> list[Problem]:
-        """A known hazard, or failing that the package that the traceback points to."""
-        failure = Log(outcome.error, self.installation.modules)
-        output = Log(outcome.output, self.installation.modules)
-        if known := self._known(failure if outcome.failure == "raised" else output):
-            return [replace(each, severity="error") for each in known]
-        text = f"An attempt to {action} {outcome.summary.partition(':')[0]}."
-        if outcome.failure == "raised":
-            if missing := failure.missing_name(otherwise=package):
-                return [missing]
-            blamed = failure.caller() or package
-            return [
-                _damaged("probe-failed", blamed, text, gist(outcome.summary.partition(": ")[2]))
-            ]
-        kind = "crash" if outcome.failure == "crashed" else "hang"
-        return [_damaged(kind, output.crash_site() or package, text)]
-
-    def _known(self, log: Log) -> list[Problem]:
-        return [each for each in log.hazards(self.versions) if each.id != JAXS_GUESS]
+        return blame.failed_probe(package, action, outcome, self.installation, self.versions)
 
     def _load_libraries(self) -> None:
         accelerator = self.versions.accelerator
@@ -209,7 +172,3 @@ class Trial:
         )
         remedy = Remedy(uninstall=("torch",))
         return [Problem("import-order", "error", ("torch",), text, remedy, ("jax",))]
-
-
-def _damaged(kind: str, package: str, text: str, seen: str | None = None) -> Problem:
-    return Problem(kind, "error", (package,), text, Remedy(reinstall=(package,)), seen=seen)

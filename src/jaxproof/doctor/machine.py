@@ -85,7 +85,9 @@ class Machine:
         yield Problem("gpu-without-plugin", "warning", ("jax",), text, remedy)
 
     def _unsuited(self, cuda: str) -> str | None:
-        return next(filter(None, (gpu.unsuited_to(cuda) for gpu in self.gpus)), None)
+        """Only if that holds for every GPU, since an old one may just drive the display."""
+        reasons = [gpu.unsuited_to(cuda) for gpu in self.gpus]
+        return reasons[0] if reasons and all(reasons) else None
 
     def _shared_memory(self) -> Iterator[Problem]:
         if not SHARED_MEMORY.is_dir():

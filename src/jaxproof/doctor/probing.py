@@ -117,8 +117,8 @@ class Prober:
                 raise KeyboardInterrupt
             with suppress(subprocess.TimeoutExpired):
                 return child.wait(0.05)
-            if size != (size := answers.stat().st_size):
-                since = time.monotonic()
+            if (grown := answers.stat().st_size) > size:
+                size, since = grown, time.monotonic()
         return None
 
     def _end(self, code: int | None) -> str:

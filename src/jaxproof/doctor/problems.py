@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal, get_args
 
 Severity = Literal["error", "warning", "info"]
@@ -38,28 +39,28 @@ class Problem:
 
 
 def distinct(problems: Iterable[Problem]) -> list[Problem]:
-    """Each cause once, the gravest first. What a dropped problem saw passes to the one kept."""
+    """Each cause once. What a dropped problem saw passes to the one that is kept."""
     kept: list[Problem] = []
-    for problem in sorted(problems, key=lambda each: not each.covers):
-        same = next((i for i, each in enumerate(kept) if each.says_the_same_as(problem)), None)
-        if same is None:
-            for covered in [each for each in kept if problem.says_the_same_as(each)]:
-                kept.remove(covered)
-                problem = _merged(problem, covered)
-            kept.append(problem)
+    for problem in problems:
+        for place, earlier in enumerate(kept):
+            if earlier.says_the_same_as(problem):
+                kept[place] = _merged(earlier, problem)
+                break
         else:
-            kept[same] = _merged(kept[same], problem)
-    return sorted(kept, key=_rank)
+            covered = [each for each in kept if problem.says_the_same_as(each)]
+            kept = [each for each in kept if each not in covered]
+            kept.append(reduce(_merged, covered, problem))
+    return kept
 
 
 def _merged(kept: Problem, dropped: Problem) -> Problem:
     return replace(
         kept,
         seen=kept.seen or dropped.seen,
-        severity=(min(kept, dropped, key=_rank) if dropped.seen else kept).severity,
+        severity=(min(kept, dropped, key=rank) if dropped.seen else kept).severity,
         covers=(*kept.covers, *dropped.covers),
     )
 
 
-def _rank(problem: Problem) -> int:
+def rank(problem: Problem) -> int:
     return get_args(Severity).index(problem.severity)

@@ -1,48 +1,30 @@
 """Recognises failures in a log, and works out from its traceback which package is at fault."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
 from jaxproof.doctor.hazards import known_hazards
-from jaxproof.doctor.problems import Problem, Remedy
+from jaxproof.doctor.packages import DISTRIBUTIONS, LIBRARIES
+from jaxproof.doctor.problems import Problem
 from jaxproof.doctor.versions import Versions
 from jaxproof.errors import COLOR
 
 JAXS_GUESS = "gpu-without-plugin"
 """What JAX says whenever it leaves a GPU unused, whatever the cause."""
 
-# As Python, IPython and pytest name a frame's file.
+# As Python, IPython, Rich and pytest name a frame's file.
 _FRAME = re.compile(
     r"""File "([^"\n]+)", line \d"""
-    r"""|(?<!\S)(\S+\.py)(?::\d+(?:, in |: in |: \w+$|$)| in [<\w])"""
+    r"""|(?<!\S)(\S+\.py)(?::\d+(?:[,:]? in |: \w+$|$)| in [<\w])"""
     r"""|(Cell In\s?\[|<ipython-input)""",
     re.M,
 )
 _INSTALLED = re.compile(r"-packages/(\w+)(?:/(\w+))?")
 _PYTHONS_OWN = re.compile(r"^<frozen |/lib/(python3\.\d+/)?(?!.*-packages/)", re.I)
-_MISSING = [
-    re.compile(pattern)
-    for pattern in (
-        r"No module named '(?P<module>\w+(\.\w+)*)\.(?P<name>\w+)'",
-        r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'",
-        r"module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'",
-        r"Error: `?(?P<module>\w+(\.\w+)*)\.(?P<name>\w+)`? (was|has been) .{0,60}?removed",
-    )
-]
-# For a log, where no installer's records say who owns a module.
-_DISTRIBUTIONS = {
-    "aqt": "aqtp",
-    "google": "protobuf",
-    "haiku": "dm-haiku",
-    "np": "numpy",
-    "orbax": "orbax-checkpoint",
-    "sklearn": "scikit-learn",
-    "tree": "dm-tree",
-}
+_CHECKOUT = re.compile(r"/(\w+)/(?:src/)?\1/")  # An editable install, such as /opt/flax/flax/.
 _LOOK_BACK = 20_000
 _LONGEST_QUOTE = 300
 
@@ -67,43 +49,20 @@ class Log:
         for hazard in known_hazards():
             if (match := hazard.search(self.text)) and not hazard.is_ruled_out(versions):
                 user = self.caller(match.start(), besides=hazard.blame)
-                problem = replace(hazard.as_problem(versions, user), seen=self._quote(match))
+                problem = replace(hazard.as_problem(versions, user), seen=self.quote(match))
                 # What only might fail has failed.
                 found.append(
                     replace(problem, severity="error") if self._is_raised(match) else problem
                 )
         return [each for each in found if each.id != JAXS_GUESS] or found
 
-    def missing_name(self, otherwise: str | None = None) -> Problem | None:
-        """One package asks another for something that it has dropped, or does not have yet.
-
-        `otherwise` is blamed if the traceback points to no installed package.
-        """
-        matches = [match for pattern in _MISSING for match in pattern.finditer(self.text)]
-        if not matches:
-            return None
-        match = max(matches, key=re.Match.start)
-        name, provider = f"{match['module']}.{match['name']}", self.owner(match["module"])
-        user = self.caller(match.start(), besides=[provider]) or otherwise
-        if user == provider:  # It can't find a part of itself.
-            return None
-        if user:
-            text = f"{user} uses {name}, which the installed {provider} does not have."
-            blamed, remedy = user, Remedy(upgrade=(user, provider))
-        else:
-            text = f"Your code uses {name}, which the installed {provider} does not have."
-            search = ["grep", "-rnw", "--include=*.py", match["name"], "."]
-            blamed, remedy = provider, Remedy(run=shlex.join(search))
-        seen = self._quote(match)
-        return Problem("missing-name", "error", (blamed,), text, remedy, (provider,), seen)
-
     def caller(self, position: int | None = None, besides: Sequence[str] = ()) -> str | None:
         """The package of the last frame before `position`, or None if that is the user's code."""
         before = self.text[:position][-_LOOK_BACK:].rpartition("(most recent call last)")[2]
         for match in reversed([*_FRAME.finditer(before)]):
             path = (match[1] or match[2] or match[3]).replace("\\", "/")
-            if installed := _INSTALLED.search(path):
-                if (owner := self._installed_owner(installed)) not in besides:
+            if owner := self._owner_of_file(path):
+                if owner not in besides:
                     return owner
             elif not _PYTHONS_OWN.search(path):
                 break
@@ -112,21 +71,27 @@ class Log:
     def crash_site(self) -> str | None:
         """The innermost package in the stack that faulthandler printed."""
         stack = self.text.partition("Current thread ")[2].partition("\n\n")[0]
-        installed = _INSTALLED.search(stack)
-        return installed and self._installed_owner(installed)
+        return self._owner_of_file(stack)
 
     def owner(self, module: str) -> str:
         parts = module.split(".")
-        owners = self.modules.get(".".join(parts[:2])) or self.modules.get(parts[0])
-        return owners[0] if owners else _DISTRIBUTIONS.get(parts[0], canonicalize_name(parts[0]))
+        for name in (".".join(parts[:2]), parts[0]):
+            if owners := self.modules.get(name):
+                return owners[0]
+            if name in DISTRIBUTIONS:
+                return DISTRIBUTIONS[name]
+        return canonicalize_name("-".join(parts[:2]) if parts[0] == "google" else parts[0])
 
-    def _installed_owner(self, path: re.Match[str]) -> str:
-        return self.owner(".".join(filter(None, path.groups())))
+    def _owner_of_file(self, path: str) -> str | None:
+        if installed := _INSTALLED.search(path):
+            return self.owner(".".join(filter(None, installed.groups())))
+        checkout = _CHECKOUT.search(path)
+        return checkout[1] if checkout and checkout[1] in LIBRARIES else None
 
     def _is_raised(self, match: re.Match[str]) -> bool:
-        return bool(re.search(r"(Error|Exception):", self._quote(match)))
+        return bool(re.search(r"(Error|Exception):", self.quote(match)))
 
-    def _quote(self, match: re.Match[str]) -> str:
+    def quote(self, match: re.Match[str]) -> str:
         """The line that holds `match`, without its paths."""
         spans_frames = "\n " in match[0]  # Rather than a line that a terminal has wrapped.
         anchor = match.end() if spans_frames else match.start()

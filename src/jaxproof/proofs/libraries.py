@@ -1,4 +1,4 @@
-"""The `libraries` rung: the doctor's check of the CUDA or TPU libraries, with no leniency.
+"""The `libraries` rung: the doctor's check of the CUDA or TPU libraries, where a warning fails too.
 
 Usage: python -m jaxproof.proofs.libraries ACCELERATOR [REPORT.json]
 
@@ -44,6 +44,7 @@ def overwritten_files() -> Iterator[str]:
 
 
 def cuda_problems(built: dict[str, Version], loaded: dict[str, Version]) -> Iterator[str]:
+    """`doctor.libraries.cuda_problems`, as text."""
     problems = libraries.cuda_problems(built, loaded, "cuda12")
     return (problem.text.removesuffix(".") for problem in problems)
 

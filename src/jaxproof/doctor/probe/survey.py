@@ -23,14 +23,19 @@ def take() -> dict[str, Any]:
     requirements: dict[str, list[str]] = {}
     files: dict[str, list[str]] = {}
     claims: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for distribution in importlib.metadata.distributions():
+    roots: dict[str, str] = {}
+    stale: dict[str, list[str]] = {}
+    for distribution in _distributions():
         metadata = _metadata(distribution)
         name = re.sub(r"[-_.]+", "-", metadata.get("Name") or "").lower()
-        if not name or name in versions:  # Of two copies, the first is the one that is imported.
+        root, version = str(distribution.locate_file("")), metadata.get("Version") or ""
+        if roots.get(name) == root and version != versions[name]:
+            stale.setdefault(name, []).append(str(_folder(distribution)))
+        if not name or name in versions:
             continue
-        versions[name] = metadata.get("Version") or ""
+        versions[name], roots[name] = version, root
         requirements[name] = metadata.get_all("Requires-Dist") or []
-        root, code = str(distribution.locate_file("")), dict(_code(distribution))
+        code = dict(_code(distribution))
         files[name] = [f"{root}/{path}" for path in code if ".so" in path]
         for path, digest in code.items():
             claims[root, path][name] = digest
@@ -47,8 +52,25 @@ def take() -> dict[str, Any]:
             for (root, path), owners in sorted(claims.items())
             if len(set(owners.values())) > 1
         ],
+        "stale": stale,
         "library_path": os.environ.get("LD_LIBRARY_PATH", ""),
     }
+
+
+def _distributions() -> Iterator[importlib.metadata.Distribution]:
+    """Of two with one name, the one that is imported comes first: by path, and then the newer."""
+    for entry in sys.path:
+        found = importlib.metadata.distributions(path=[entry])
+        yield from sorted(found, key=_installed_at, reverse=True)
+
+
+def _folder(distribution: importlib.metadata.Distribution) -> Path:
+    return Path(str(getattr(distribution, "_path", "")))
+
+
+def _installed_at(distribution: importlib.metadata.Distribution) -> float:
+    folder = _folder(distribution)
+    return folder.stat().st_mtime if folder.exists() else 0
 
 
 def _metadata(distribution: importlib.metadata.Distribution) -> Any:
