@@ -22,6 +22,19 @@ def axis_names(array: NamedArray) -> tuple[str, ...]:
 
 
 def with_version_5_rope(config: dict[str, Any]) -> dict[str, Any]:
+    """A config that transformers has read, as if it had understood `rope_parameters`.
+
+    Version 5 does. Version 4 keeps the key and goes by its own defaults.
+    """
+    if "rope_theta" not in config or "rope_parameters" not in config:
+        return config
+    config = dict(config)
+    scaling = dict(config.pop("rope_parameters"))
+    theta, is_plain = scaling.pop("rope_theta"), scaling["rope_type"] == "default"
+    return config | {"rope_theta": theta, "rope_scaling": None if is_plain else scaling}
+
+
+def in_one_spelling(config: dict[str, Any]) -> dict[str, Any]:
     """A config that transformers 4 or 5 has read, in one spelling, so that two can be compared."""
     config = dict(config)
     if config["model_type"] == "gemma" and config["hidden_act"] == "gelu":

@@ -20,6 +20,7 @@ WEIGHTS_INDEX = "model.safetensors.index.json"
 TORCH_WEIGHTS = "pytorch_model.bin"
 TORCH_WEIGHTS_INDEX = "pytorch_model.bin.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_NOTES = "jaxproof_adapter.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TORCH_ADAPTER_WEIGHTS = "adapter_model.bin"
 VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")

@@ -174,8 +174,16 @@ def test_the_chat_template_stop_ids_and_spare_rows_carry_over(model, tmp_path):
     source = tmp_path / "source"
     (source / "chat_template.jinja").write_text("{{ messages }}")
     (source / "generation_config.json").write_text('{"eos_token_id": [1, 2]}')
-    export_source("source", tmp_path / "out")
-    for name in ("chat_template.jinja", "generation_config.json"):
+    (source / "additional_chat_templates").mkdir()
+    (source / "additional_chat_templates/rag.jinja").write_text("{{ documents }}")
+    for _ in range(2):
+        export_source("source", tmp_path / "out")
+    assert list(tmp_path.rglob("*.bak")) == []
+    for name in (
+        "chat_template.jinja",
+        "generation_config.json",
+        "additional_chat_templates/rag.jinja",
+    ):
         assert (tmp_path / "out" / name).read_bytes() == (source / name).read_bytes()
     assert tensors_of(tmp_path / "out")["transformer.wte.weight"].shape[0] == 40  # For 3 tokens.
 

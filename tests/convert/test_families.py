@@ -13,7 +13,7 @@ from transformers import AutoConfig
 
 import jaxproof
 from helpers import LLAMA, ROOT, tiny_config, write_ids
-from jaxproof.compat import with_version_5_rope
+from jaxproof.compat import in_one_spelling
 from jaxproof.convert import layout
 from jaxproof.convert.families import FAMILIES, differences, override, parse_config
 from jaxproof.errors import InputError
@@ -65,7 +65,7 @@ def test_a_published_config(name):
     assert architecture.max_positions == PUBLISHED[name]["positions"]
     assert override(settings, {}).to_config() == exported
     assert parse_config(through_transformers(exported), name).architecture() == architecture
-    before, after = (with_version_5_rope(through_transformers(c)) for c in (config, exported))
+    before, after = (in_one_spelling(through_transformers(c)) for c in (config, exported))
     assert before["rope"] == after["rope"]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from jaxproof import files, hub
 from jaxproof.validation import Record, validate
 
-NOTES = "jaxproof_adapter.json"
+NOTES = hub.ADAPTER_NOTES
 """Beside a PEFT adapter of ours: what its own config has no place for."""
 NOTES_FORMAT = 1
 

@@ -24,7 +24,7 @@ class Description:
         config = folder / hub.CONFIG
         if not config.exists():
             raise InputError(f"{folder} is no model, run or checkpoint: it has no {hub.CONFIG}.")
-        return cls(parse_config(read_json(config), config), _read(folder, hub.COMPANION_FILES))
+        return cls(parse_config(read_json(config), config), _read(folder, hub.companions(folder)))
 
     @property
     def architecture(self) -> Architecture:
@@ -42,8 +42,9 @@ class Description:
 
     def with_tokenizer(self, folder: Path) -> Self:
         """The same model, with the tokenizer in `folder` in place of its own."""
-        kept = {k: v for k, v in self.companions.items() if k not in hub.TOKENIZER_FILES}
-        tokenizer, options_file = _read(folder, hub.TOKENIZER_FILES), folder / hub.TOKENIZER_CONFIG
+        kept = {k: v for k, v in self.companions.items() if not hub.is_tokenizer_file(k)}
+        tokenizer = _read(folder, filter(hub.is_tokenizer_file, hub.companions(folder)))
+        options_file = folder / hub.TOKENIZER_CONFIG
         options = read_json(options_file) if options_file.exists() else {}
         # Left unnamed, the class would follow from this model's family, and impose its own rules.
         if "tokenizer_class" not in options:
@@ -66,7 +67,7 @@ class Description:
 
     def tokenizer_files(self) -> dict[str, bytes]:
         """The least that transformers needs to load the tokenizer."""
-        files = {k: v for k, v in self.companions.items() if k in hub.TOKENIZER_FILES}
+        files = {k: v for k, v in self.companions.items() if hub.is_tokenizer_file(k)}
         return files | {hub.CONFIG: _encode({"model_type": self.settings.model_type})}
 
     def files(self, dtype: str) -> dict[str, bytes]:
@@ -77,7 +78,7 @@ class Description:
 
 
 def _read(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
-    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+    return {name: (folder / name).read_bytes() for name in names}
 
 
 def _encode(document: Mapping[str, Any]) -> bytes:

@@ -21,12 +21,13 @@ from jaxproof.convert import layout
 from jaxproof.convert.adapters import Adapter
 from jaxproof.convert.description import Description
 from jaxproof.convert.family import Family
+from jaxproof.convert.importing import mismatch_table
 from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.model import Model
 from jaxproof.convert.peft_files import write_adapter
 from jaxproof.convert.tensor_files import StoredTensor
 from jaxproof.convert.tensor_writing import write_shards
-from jaxproof.errors import InputError, JaxproofError, listing
+from jaxproof.errors import InputError, JaxproofError
 from jaxproof.models.initialization import HostWeights
 
 log = logging.getLogger(__name__)
@@ -183,7 +184,7 @@ def _check_config(folder: Path, tensors: Sequence[StoredTensor]) -> None:
     shapes = {tensor.name: tensor.shape for tensor in tensors}
     if problems := layout.mismatches(Description.read(folder).settings, shapes):
         title = "Nothing was exported, because config.json would not fit the weights:"
-        raise JaxproofError(listing(title, problems, limit=8))
+        raise JaxproofError(mismatch_table(title, problems))
 
 
 def _keep_additions(earlier: Path, stage: Path) -> None:

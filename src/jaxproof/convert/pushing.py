@@ -14,7 +14,7 @@ CARD = "README.md"
 
 # Left in the repo from an earlier model, these would be loaded in place of ours or mixed with it.
 _STALE = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
-_ALSO_STALE = (hub.CONFIG, "adapter_config.json", *hub.COMPANION_FILES)
+_ALSO_STALE = (hub.CONFIG, hub.GENERATION_CONFIG, hub.ADAPTER_CONFIG, hub.ADAPTER_NOTES)
 
 
 def check_repo(repo: str) -> None:
@@ -54,7 +54,7 @@ def push(folder: Path, repo: str, card: str) -> str:
 
 
 def _is_stale(name: str) -> bool:
-    return bool(_STALE.fullmatch(name)) or name in _ALSO_STALE
+    return bool(_STALE.fullmatch(name)) or name in _ALSO_STALE or hub.is_tokenizer_file(name)
 
 
 def _is_ours(api: HfApi, repo: str, card: str) -> bool:

@@ -35,7 +35,10 @@ class Attention(eqx.Module):
         self.key_norm = Norm.if_present(architecture, weights, f"{name}.key_norm")
         self.architecture = architecture
 
-    def __call__(
+    def __call__(self, x: NamedArray, layer: jax.Array, compute: Compute) -> NamedArray:
+        return self.extend(x, layer, compute, Span.whole(x), None)[0]
+
+    def extend(
         self, x: NamedArray, layer: jax.Array, compute: Compute, span: Span, cache: Cache | None
     ) -> tuple[NamedArray, Cache | None]:
         arch = self.architecture

@@ -39,11 +39,14 @@ class Block(eqx.Module):
         self.sequential = architecture.block == "sequential"
         self.dropout = architecture.dropout.residual
 
-    def __call__(
+    def __call__(self, x: NamedArray, layer: jax.Array, compute: Compute) -> NamedArray:
+        return self.extend(x, layer, compute, Span.whole(x), None)[0]
+
+    def extend(
         self, x: NamedArray, layer: jax.Array, compute: Compute, span: Span, cache: Cache | None
     ) -> tuple[NamedArray, Cache | None]:
         normed = self.attention_norm(x)
-        attended, cache = self.attention(normed, layer, compute.branch(0), span, cache)
+        attended, cache = self.attention.extend(normed, layer, compute.branch(0), span, cache)
         y = x + self._finish(attended, self.attention_post_norm, compute.branch(1))
         if self.mlp_norm is not None:
             normed = self.mlp_norm(y if self.sequential else x)
@@ -113,7 +116,7 @@ class Decoder(eqx.Module):
     def _run(self, tokens: NamedArray, compute: Compute, span: Span, cache: Cache | None) -> _Carry:
         def apply(carry: _Carry, block: Block, layer: NamedArray) -> _Carry:
             x, cache = carry
-            return block(x, layer.array, compute.branch(1 + layer.array), span, cache)
+            return block.extend(x, layer.array, compute.branch(1 + layer.array), span, cache)
 
         layers = hax.Axis("layer", self.architecture.layers)
         fold = hax.fold(apply, layers, remat=compute.rematerialize)

@@ -185,7 +185,7 @@ FAMILIES: dict[str, st.SearchStrategy[Settings]] = TRAINED | {
 """For each `model_type`, the other settings of a config.json."""
 
 configs: st.SearchStrategy[Settings] = st.one_of(
-    [st.builds(dict, settings, model_type=st.just(family)) for family, settings in TRAINED.items()]
+    [st.builds(dict, settings, model_type=st.just(family)) for family, settings in FAMILIES.items()]
 )
 
 

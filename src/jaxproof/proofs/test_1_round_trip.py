@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from transformers import AutoConfig
 
 import jaxproof
-from jaxproof.compat import with_version_5_rope
+from jaxproof.compat import in_one_spelling
 from jaxproof.convert import layout
 from jaxproof.convert.families import parse_config
 from jaxproof.proofs import strategies
@@ -61,5 +61,5 @@ def _tensors(folder: Path) -> dict[str, Any]:
 
 def _meaning(folder: Path) -> dict[str, Any]:
     """The config as transformers understands it, with every default filled in."""
-    config = with_version_5_rope(AutoConfig.from_pretrained(folder).to_dict())
+    config = in_one_spelling(AutoConfig.from_pretrained(folder).to_dict())
     return {k: v for k, v in config.items() if v is not None and k != "_name_or_path"}

@@ -43,7 +43,7 @@ def test_save_then_load_on_any_mesh(
 def test_each_device_holds_its_share(config: dict[str, Any], mesh_size: int) -> None:
     divides = parse_config(config, "the drawn config").architecture().embed_size % mesh_size == 0
     for name, leaf in to_arrays(_template(config, "float32", mesh_size)).items():
-        if name.endswith(".weight"):
+        if name.endswith(".weight") and not name.endswith(("query_norm.weight", "key_norm.weight")):
             held = math.prod(leaf.sharding.shard_shape(leaf.shape))
             assert held * (mesh_size if divides else 1) == leaf.size, name
 

@@ -89,10 +89,12 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
         source = adapting.starting_source(source, lora, config)
     whole_state = resumed or (train.init_from and not train.reset_optimizer)
 
+    # A default may have moved since the run began.
+    seq_len = data.seq_len or (resumed and resumed.record["config"]["data"]["seq_len"])
     reader = Reader(
         description=description,
         passthrough=data.tokenizer == PASSTHROUGH,
-        seq_len=data.seq_len or automatic.seq_len(description.architecture),
+        seq_len=seq_len or automatic.seq_len(description.architecture),
         text_key=data.text_key,
     )
     refuse_problems("The config", reader.problems("data.seq_len", "data.tokenizer"))
