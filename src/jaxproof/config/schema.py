@@ -125,6 +125,14 @@ class CheckpointConfig(Record):
         return since_last.total_seconds() >= float(self.every[:-1]) * _SECONDS[self.every[-1]]
 
 
+class MeshConfig(Record):
+    """The sizes multiply to the number of devices. The one that is None takes what is left."""
+
+    data: Count | None = None
+    fsdp: Count | None = None
+    tensor: Count = 1
+
+
 class Config(Record):
     output: Reference
     data: DataConfig
@@ -134,6 +142,7 @@ class Config(Record):
     optimizer: OptimizerConfig = OptimizerConfig()
     lora: LoraConfig | None = None
     checkpoint: CheckpointConfig = CheckpointConfig()
+    mesh: MeshConfig = MeshConfig()
 
     @field_validator("lora")
     @classmethod
