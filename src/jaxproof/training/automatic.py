@@ -7,7 +7,7 @@ from jaxproof.models.compute import Precision
 from jaxproof.training.sharding import Sharding
 
 _LONGEST_DEFAULT_WINDOW = 1024
-_TOKENS_PER_PASS = 2048  # On each device.
+_TOKENS_PER_PASS = 2048  # On each replica.
 
 
 def seq_len(architecture: Architecture) -> int:
@@ -23,7 +23,7 @@ def precision(sharding: Sharding) -> Precision:
 
 
 def micro_batch_size(sequences: int, seq_len: int, sharding: Sharding, limit: int | None) -> int:
-    """Sequences on each device in one pass: the fewest passes within `limit`, made even."""
-    per_device = math.ceil(sequences / sharding.size)
-    passes = math.ceil(per_device / (limit or max(1, _TOKENS_PER_PASS // seq_len)))
-    return math.ceil(per_device / passes)
+    """Sequences on each replica in one pass: the fewest passes within `limit`, made even."""
+    per_replica = math.ceil(sequences / sharding.replicas)
+    passes = math.ceil(per_replica / (limit or max(1, _TOKENS_PER_PASS // seq_len)))
+    return math.ceil(per_replica / passes)

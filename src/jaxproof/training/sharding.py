@@ -1,7 +1,8 @@
-"""Fully sharded data parallelism, as two mappings from axis names to the mesh."""
+"""Data, FSDP and tensor parallelism, as two mappings from axis names to the mesh."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,30 +14,60 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import DTypeLike, NDArray
 
 from jaxproof import accelerators
+from jaxproof.config.schema import MeshConfig
 from jaxproof.errors import UnavailableError, first_line
 from jaxproof.models.architecture import Architecture, Axes
 from jaxproof.models.initialization import HostWeights
+from jaxproof.training.mesh import Devices as Devices
+from jaxproof.training.mesh import Sizes, arrange, resolve
+
+_Mapping = Mapping[str, tuple[str, ...]]
 
 # Weights and optimizer state are stored split along `embed`, and activations are split along
-# `batch`. XLA reconciles the two by gathering each layer's weights as it is used.
-_STORAGE = {"embed": "data"}
-_COMPUTE = {"batch": "data"}
-
-Devices = Sequence[Any]
+# `batch`. XLA reconciles the two by gathering each layer's weights as it is used. What `tensor`
+# splits is split in both, so it is never gathered.
+_TENSOR = {"heads": ("tensor",), "mlp": ("tensor",)}
+_STORAGE: _Mapping = _TENSOR | {"embed": ("fsdp",)}
+_COMPUTE: _Mapping = {**_TENSOR, "batch": ("data", "fsdp"), "kv_head": ("tensor",)}
 
 
 @dataclass(frozen=True)
 class Sharding:
     mesh: Mesh
 
+    def __post_init__(self) -> None:
+        if len(self.mesh.axis_names) == 1:  # That axis splits both the batch and the weights.
+            grid = self.mesh.devices.reshape(Sizes(1, self.size, 1))
+            object.__setattr__(self, "mesh", Mesh(grid, Sizes._fields))
+
     @classmethod
-    def over(cls, devices: Devices | None = None) -> Self:
+    def over(cls, devices: Devices | None = None, mesh: MeshConfig | None = None) -> Self:
         """A mesh of `devices`, or of all the local ones."""
-        return cls(Mesh(np.array(devices or jax.local_devices()), ("data",)))
+        devices = devices or jax.local_devices()
+        return cls(arrange(devices, resolve(mesh or MeshConfig(), len(devices))))
+
+    def fitted(self, architecture: Architecture, mesh: MeshConfig | None = None) -> Self:
+        """These devices as `mesh` asks, in sizes that divide the model's. The default always fits.
+
+        It makes the checks of `over` too, and suggests only meshes that suit the model.
+        """
+        sizes = resolve(mesh or MeshConfig(), self.size, architecture)
+        if sizes == self.mesh.devices.shape:
+            return self
+        return type(self)(arrange(sorted(self.mesh.devices.flat, key=lambda d: d.id), sizes))
 
     @property
     def size(self) -> int:
         return self.mesh.size
+
+    @property
+    def replicas(self) -> int:
+        """The number of ways that a batch is split."""
+        return self._ways(_COMPUTE["batch"])
+
+    @property
+    def config(self) -> MeshConfig:
+        return MeshConfig(**self.mesh.shape)
 
     @property
     def device(self) -> Any:
@@ -78,18 +109,24 @@ class Sharding:
             placed[name] = jax.block_until_ready(moving)  # Or the host would hold several.
         return placed
 
-    def _named(self, axes: Axes, mapping: Mapping[str, str]) -> NamedSharding:
-        spec = [mapping.get(name) if size % self.size == 0 else None for name, size in axes.items()]
-        return NamedSharding(self.mesh, PartitionSpec(*spec))
+    def _named(self, axes: Axes, mapping: _Mapping) -> NamedSharding:
+        def split(name: str) -> tuple[str, ...] | None:
+            among = tuple(axis for axis in mapping.get(name, ()) if self.mesh.shape[axis] > 1)
+            return among if among and axes[name] % self._ways(among) == 0 else None
+
+        return NamedSharding(self.mesh, PartitionSpec(*map(split, axes)))
+
+    def _ways(self, among: tuple[str, ...]) -> int:
+        return math.prod(self.mesh.shape[axis] for axis in among)
 
 
 def required_devices() -> Devices:
-    """The local devices. In a GPU or TPU cell, JAX's quiet fall back to the CPU is an error."""
+    """Every host's devices. In a GPU or TPU cell, JAX's quiet fall back to the CPU is an error."""
     accelerator = os.environ.get(accelerators.REQUIRED) or "cpu"
     if accelerator == "cpu":
-        return jax.local_devices()
+        return jax.devices()
     try:
-        devices, cause = jax.local_devices(), "JAX found only the CPU"
+        devices, cause = jax.devices(), "JAX found only the CPU"
     except RuntimeError as error:
         devices, cause = [], first_line(error)
     if not devices or devices[0].platform == "cpu":
