@@ -154,6 +154,15 @@ def test_an_adapter(server, names):
     assert server.downloaded == [hub.ADAPTER_CONFIG, names[0]]
 
 
+def test_our_notes_come_with_an_adapter_and_a_cache_without_them_serves(server):
+    names = [hub.ADAPTER_CONFIG, hub.ADAPTER_WEIGHTS, hub.ADAPTER_NOTES]
+    server.files = dict.fromkeys(names, b"{}")
+    expected = fetch(server, wanted="adapter")
+    assert sorted(server.downloaded) == names
+    next(Path("hf").rglob(hub.ADAPTER_NOTES)).unlink()  # As PEFT leaves the cache.
+    assert fetch(server, wanted="adapter", offline=True) == expected
+
+
 @pytest.mark.parametrize(
     ("reference", "held", "message"),
     [

@@ -23,7 +23,14 @@ ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_NOTES = "jaxproof_adapter.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 TORCH_ADAPTER_WEIGHTS = "adapter_model.bin"
-VOCABULARY_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+VOCABULARY_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+)
 TOKENIZER_FILES = (
     *VOCABULARY_FILES,
     "merges.txt",
@@ -81,14 +88,7 @@ def config_at_hand(reference: str) -> Path | None:
     if not is_remote(reference):
         path = Path(reference).expanduser() / CONFIG
         return path if path.is_file() else None
-    from huggingface_hub import errors, try_to_load_from_cache
-
-    repo, _, revision = reference.partition("@")
-    try:
-        cached = try_to_load_from_cache(repo, CONFIG, revision=revision or None)
-    except errors.HFValidationError:
-        return None
-    return Path(cached) if isinstance(cached, str) else None
+    return _cached(reference, CONFIG)
 
 
 def weight_files(reference: str, folder: Path) -> list[Path]:
@@ -156,13 +156,27 @@ def _locate_on_hub(reference: str) -> Path:
 
     with _explained(reference, f"{reference} is not a folder here,"):
         try:
-            return _snapshot(reference, [CONFIG, ADAPTER_CONFIG, *_COMPANION_PATTERNS])
+            return _snapshot(
+                reference, [CONFIG, ADAPTER_CONFIG, ADAPTER_NOTES, *_COMPANION_PATTERNS]
+            )
         except errors.LocalEntryNotFoundError:
             # Another program may have filled the cache, with only the files that it wanted.
-            if (config := config_at_hand(reference)) is None:
+            config = _cached(reference, CONFIG) or _cached(reference, ADAPTER_CONFIG)
+            if config is None:
                 raise
             log.warning("The hub is out of reach, and the cache has only part of %s.", reference)
             return config.parent
+
+
+def _cached(reference: str, name: str) -> Path | None:
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    repo, _, revision = reference.partition("@")
+    try:
+        cached = try_to_load_from_cache(repo, name, revision=revision or None)
+    except errors.HFValidationError:
+        return None
+    return Path(cached) if isinstance(cached, str) else None
 
 
 def _snapshot(reference: str, patterns: list[str]) -> Path:

@@ -68,12 +68,13 @@ def test_a_config_that_doesnt_fit_the_weights_is_never_written(model, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["source"]
 
 
-def test_somebody_elses_folder_is_left_alone(model, tmp_path):
+@pytest.mark.parametrize("name", ["config.json", "jaxproof.json"])
+def test_somebody_elses_folder_is_left_alone(model, tmp_path, name):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "config.json").write_text("mine")
+    (tmp_path / "out" / name).write_text('{"format": 1}')
     with pytest.raises(InputError, match="files that jaxproof didn't export"):
         jaxproof.save(model, "out")
-    assert (tmp_path / "out" / "config.json").read_text() == "mine"
+    assert (tmp_path / "out" / name).read_text() == '{"format": 1}'
 
 
 def test_an_earlier_export_is_replaced_and_additions_to_it_are_kept(model, tmp_path):

@@ -155,6 +155,12 @@ def test_overrides_in_a_familys_own_terms():
     assert phi3.to_config()["rope_scaling"] == {"type": "longrope", **FACTORS}
 
 
+@pytest.mark.parametrize("key", ["model_type", "architectures", "torch_dtype"])
+def test_an_override_that_an_export_would_undo(key):
+    with pytest.raises(InputError, match=f"{key}: follows from the weights"):
+        override(tiny("llama", torch_dtype="float16"), {key: "other"})
+
+
 def test_gemma_trains_beyond_its_stated_length_and_exports_the_scaling(tmp_path):
     model = LLAMA | {"family": "gemma3_text", "head_dim": 4, "sliding_window": 3}
     model |= {"sliding_window_pattern": 2, "max_position_embeddings": 8}

@@ -165,6 +165,14 @@ def test_a_model_whose_config_came_from_hugging_face():
     assert description.settings.to_config()["eos_token_id"] == 1
 
 
+def test_a_tokenizer_with_no_model_gives_the_special_ids():
+    edit_json(add_tokenizer("words", "ab") / "tokenizer_config.json", pad_token={"content": "b"})
+    added = [{"id": 1, "content": "<eos>"}, {"id": 3, "content": "b"}]
+    edit_json("words/tokenizer.json", added_tokens=added)
+    config = opened("llama-ocdbt", data={"tokenizer": "words"})[0].settings.to_config()
+    assert [config[f"{kind}_token_id"] for kind in ("bos", "eos", "pad")] == [None, 1, 3]
+
+
 def test_a_tokenizer_that_cant_be_had_is_no_obstacle(caplog):
     description, _ = opened("gpt2-ocdbt", data={"tokenizer": "./gone"})
     assert not description.has_tokenizer

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxproof
-from helpers import GPT2, LLAMA, add_tokenizer, scratch_model
+from helpers import GPT2, LLAMA, add_tokenizer, edit_json, scratch_model
 from jaxproof.matrix.runners.environment import Command
 from jaxproof.models.sampling import Sampling
 
@@ -53,6 +53,12 @@ def test_sampling_follows_the_seed_and_the_models_own_settings(llama, generate):
     assert tokens() == greedy[: greedy.index(greedy[2]) + 1]
 
 
+def test_a_model_that_names_no_stop_token_stops_at_its_tokenizers(llama, generate):
+    first = generate(llama, "w5 w6", "--max-new-tokens", 12)["tokens"][0]
+    edit_json(llama / "tokenizer_config.json", eos_token=f"w{first}")
+    assert generate(llama, "w5 w6", "--max-new-tokens", 12)["tokens"] == [first]
+
+
 def test_the_chat_template_is_used_unless_it_is_turned_off(llama, generate):
     template = "{% for m in messages %}w{{ m.role | length }} {{ m.content }} {% endfor %}w9"
     (llama / "chat_template.jinja").write_text(template)
@@ -66,6 +72,7 @@ def test_the_chat_template_is_used_unless_it_is_turned_off(llama, generate):
         (["hello", "--tokenizer", "passthrough"], "'hello' is not one"),
         (["40", "--tokenizer", "passthrough"], "id 40 is outside the vocabulary"),
         ([""], "is empty"),
+        (["caf\udce9"], "not UTF-8"),  # As Python hands over such an argument.
         (["w2 " * 32], "fill the model's 32 positions"),
         (["w2", "--system", "w3"], "this model has none"),
         (["w2", "--temperature", "-1"], "temperature: should be greater"),

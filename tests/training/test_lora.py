@@ -158,6 +158,21 @@ def test_a_run_its_export_and_a_merge_agree(base, run, cli):
     assert files.file_digests(saved) == files.file_digests(Path("merged"))
 
 
+def test_an_edited_adapter_does_not_outlive_the_merge_that_replaces_it(base, run):
+    folder = shutil.copytree(run / "hf", Path("out"))
+    edit_json(folder / hub.ADAPTER_CONFIG, base_model_name_or_path=str(base))
+    jaxproof.save(jaxproof.load(folder), folder, merge=True)
+    assert jaxproof.load(folder).adapter is None
+    assert (folder / f"{hub.ADAPTER_CONFIG}.bak").exists()
+
+
+@pytest.mark.parametrize("key", ["base", "config"])
+def test_damaged_notes_are_named(run, key):
+    edit_json(shutil.copytree(run / "hf", Path("adapter")) / hub.ADAPTER_NOTES, **{key: [1]})
+    with pytest.raises(InputError, match=rf"(?s){hub.ADAPTER_NOTES}.*{key}: should be a mapping"):
+        jaxproof.load("adapter")
+
+
 def test_a_merge_needs_an_adapter_and_never_replaces_the_base(base, run, cli):
     code, _, err = cli("export", base, "out", "--merge")
     assert (code, "nothing to merge" in err) == (2, True)

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from jaxproof import files, hub
 from jaxproof.validation import Record, validate
 
@@ -35,6 +37,11 @@ class Base(Record):
         return self.reference or f"a model drawn from seed {self.seed}"
 
 
+class Notes(BaseModel):
+    base: Base = Base()  # Without its name, which is in PEFT's config.
+    config: dict[str, Any] | None = None  # The adapted model's config.json.
+
+
 def is_adapter(folder: Path) -> bool:
     return (folder / hub.ADAPTER_CONFIG).is_file()
 
@@ -47,9 +54,12 @@ def base_of_adapter(folder: Path) -> Base:
     # As in transformers, a whole model with an adapter in its folder is that adapter's base.
     if (folder / hub.CONFIG).exists() and any(any(folder.glob(each)) for each in _OWN_WEIGHTS):
         name, revision = str(folder), None
-    noted = notes(folder).get("base", {})
+    noted = notes(folder).base.model_dump()
     return validate(Base, noted | {"name": name, "revision": revision}, path)
 
 
-def notes(folder: Path) -> dict[str, Any]:
-    return files.read_versioned(folder / NOTES, NOTES_FORMAT) if (folder / NOTES).exists() else {}
+def notes(folder: Path) -> Notes:
+    path = folder / NOTES
+    if not path.exists():
+        return Notes()
+    return validate(Notes, files.read_versioned(path, NOTES_FORMAT), path)

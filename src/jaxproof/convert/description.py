@@ -2,16 +2,19 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from jaxproof import hub
-from jaxproof.convert.families import TOKEN_IDS, parse_config
+from jaxproof.convert.families import FAMILIES, TOKEN_IDS, parse_config
 from jaxproof.convert.family import Family
 from jaxproof.errors import InputError
 from jaxproof.files import read_json
 from jaxproof.models.architecture import Architecture
+
+_CLASS = "tokenizer_class"
 
 
 @dataclass(frozen=True)
@@ -40,41 +43,68 @@ class Description:
             (self.companions[n] for n in hub.VOCABULARY_FILES if n in self.companions), None
         )
 
+    def document(self, name: str) -> dict[str, Any]:
+        """The content of a companion that holds JSON. It is empty if there is no such file."""
+        with suppress(ValueError):
+            if isinstance(document := json.loads(self.companions.get(name, b"{}")), dict):
+                return document
+        raise InputError(f"The model's {name} is not a JSON object.")
+
     def with_tokenizer(self, folder: Path) -> Self:
         """The same model, with the tokenizer in `folder` in place of its own."""
         kept = {k: v for k, v in self.companions.items() if not hub.is_tokenizer_file(k)}
         tokenizer = _read(folder, filter(hub.is_tokenizer_file, hub.companions(folder)))
-        options_file = folder / hub.TOKENIZER_CONFIG
-        options = read_json(options_file) if options_file.exists() else {}
         # Left unnamed, the class would follow from this model's family, and impose its own rules.
-        if "tokenizer_class" not in options:
-            options["tokenizer_class"] = (
-                Description.read(folder).settings.default_tokenizer
-                if (folder / hub.CONFIG).exists()
-                else "PreTrainedTokenizerFast"
-            )
-            tokenizer[hub.TOKENIZER_CONFIG] = _encode(options)
-        return replace(self, companions=kept | tokenizer)
+        return replace(self, companions=kept | tokenizer).with_tokenizer_class(folder)
+
+    def with_tokenizer_class(self, origin: Path | None = None) -> Self:
+        """With a tokenizer that names its class: the one that it has here, or had in `origin`."""
+        if not self.has_tokenizer:
+            return self
+        options = self.document(hub.TOKENIZER_CONFIG)
+        if options.get(_CLASS):
+            return self
+        if origin is None:
+            name = _implied_class(self.settings.to_config(), "The model")
+        elif (origin / hub.CONFIG).exists():
+            name = _implied_class(read_json(origin / hub.CONFIG), origin)
+        else:
+            name = "PreTrainedTokenizerFast"
+        named = {hub.TOKENIZER_CONFIG: _encode(options | {_CLASS: name})}
+        return replace(self, companions={**self.companions, **named})
 
     def with_token_ids(self, settings: Mapping[str, Any]) -> Self:
         """Take any special token ids in `settings`, into both of the files that hold them."""
         ids = {name: settings[name] for name in TOKEN_IDS if name in settings}
         companions = dict(self.companions)
         if ids and hub.GENERATION_CONFIG in companions:
-            generation = json.loads(companions[hub.GENERATION_CONFIG])
-            companions[hub.GENERATION_CONFIG] = _encode(generation | ids)
+            companions[hub.GENERATION_CONFIG] = _encode(self.document(hub.GENERATION_CONFIG) | ids)
         return replace(self, settings=self.settings.model_copy(update=ids), companions=companions)
 
     def tokenizer_files(self) -> dict[str, bytes]:
         """The least that transformers needs to load the tokenizer."""
         files = {k: v for k, v in self.companions.items() if hub.is_tokenizer_file(k)}
-        return files | {hub.CONFIG: _encode({"model_type": self.settings.model_type})}
+        config = self.settings.to_config()
+        read = {key: config[key] for key in ("model_type", _CLASS) if config.get(key)}
+        return files | {hub.CONFIG: _encode(read)}
 
     def files(self, dtype: str) -> dict[str, bytes]:
         """The files that go beside weights of type `dtype`."""
         # transformers 5 reads the first key, and 4 the second.
         config = self.settings.to_config() | {"dtype": dtype, "torch_dtype": dtype}
         return {hub.CONFIG: _encode(config), **self.companions}
+
+
+def _implied_class(config: Mapping[str, Any], origin: object) -> str:
+    """That of a tokenizer which names none, beside this config.json."""
+    if named := config.get(_CLASS):
+        return str(named)
+    if family := FAMILIES.get(str(config.get("model_type"))):
+        return family.default_tokenizer
+    raise InputError(
+        f"{origin} doesn't say what kind of tokenizer it has. Set {_CLASS} in its "
+        f"{hub.TOKENIZER_CONFIG}, as transformers' save_pretrained does."
+    )
 
 
 def _read(folder: Path, names: Iterable[str]) -> dict[str, bytes]:

@@ -25,7 +25,7 @@ from jaxproof.convert.importing import mismatch_table
 from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.model import Model
 from jaxproof.convert.peft_files import write_adapter
-from jaxproof.convert.tensor_files import StoredTensor
+from jaxproof.convert.stored import StoredTensor, common_type
 from jaxproof.convert.tensor_writing import write_shards
 from jaxproof.errors import InputError, JaxproofError
 from jaxproof.models.initialization import HostWeights
@@ -146,7 +146,7 @@ def check_destination(folder: Path, dtype: str | None = None) -> None:
             f"{folder} is the working directory or a mount point, so an export can't take its "
             "place. Name a folder inside it."
         )
-    if folder.exists() and any(folder.iterdir()) and not (folder / _MARKER).exists():
+    if folder.exists() and any(folder.iterdir()) and not _is_export(folder):
         raise InputError(f"{folder} holds files that jaxproof didn't export. Name a new folder.")
 
 
@@ -154,6 +154,11 @@ def to_tensors(model: Model) -> dict[str, NDArray[Any]]:
     """The model's weights, under Hugging Face's names and in its layouts, without any adapter."""
     tensors = _tensors(model.description.settings, _arrays(model))
     return {tensor.name: np.ascontiguousarray(tensor.read()) for tensor in tensors}
+
+
+def _is_export(folder: Path) -> bool:
+    marker = folder / _MARKER
+    return marker.is_file() and "files" in files.read_versioned(marker, _MARKER_FORMAT)
 
 
 def _arrays(model: Model) -> Arrays:
@@ -165,7 +170,7 @@ def _tensors(settings: Family, weights: Arrays) -> Iterator[StoredTensor]:
     for link in layout.links(settings):
         parts = [weights[name] for name in link.weights]
         shapes = {name: weights[name].shape[link.stacked :] for name in link.weights}
-        dtype = max((part.dtype for part in parts), key=lambda each: each.itemsize).name
+        dtype = common_type(part.dtype.name for part in parts)
         for layer, name in enumerate(link.tensors):
             one = replace(link, tensors=(name,), weights=shapes)
             yield StoredTensor(name, one.tensor_shape, dtype, partial(_read, one, parts, layer))
@@ -200,9 +205,8 @@ def _keep_additions(earlier: Path, stage: Path) -> None:
         if untouched or name == _MARKER:
             continue
         target = stage / name
-        # Weights of an earlier layout would be loaded in place of the new ones.
-        is_stale = name in ours and name.endswith((".safetensors", ".index.json"))
-        while target.exists() or (is_stale and target == stage / name):
+        # A file of the earlier model would be loaded with the new one, or in its place.
+        while target.exists() or (name in ours and target == stage / name):
             target = target.with_name(f"{target.name}.bak")
         if target.name != entry.name:
             log.warning("The export replaces %s. Yours is kept as %s.", entry, target.name)

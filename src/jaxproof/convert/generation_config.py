@@ -1,6 +1,5 @@
 """What a model's generation_config.json says about sampling and stopping."""
 
-import json
 import logging
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -9,7 +8,6 @@ from pydantic import BaseModel, Field
 
 from jaxproof import hub
 from jaxproof.convert.description import Description
-from jaxproof.errors import InputError
 from jaxproof.models.sampling import Sampling
 from jaxproof.validation import Integer, Number, Positive, validate
 
@@ -37,10 +35,7 @@ class GenerationConfig(BaseModel):
     @classmethod
     def of(cls, description: Description, asked: Mapping[str, Any]) -> Self:
         """The model's own, under what is `asked`. To ask how to sample is to ask for sampling."""
-        try:
-            own = dict(json.loads(description.companions.get(hub.GENERATION_CONFIG, b"{}")))
-        except (TypeError, ValueError):
-            raise InputError(f"The model's {hub.GENERATION_CONFIG} is not a JSON object.") from None
+        own = description.document(hub.GENERATION_CONFIG)
         if ignored := [
             key for key, idle in _NOT_APPLIED.items() if own.get(key) not in (None, idle)
         ]:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from jaxproof.convert import layout, lazy
 from jaxproof.convert.family import Family
 from jaxproof.convert.lazy import LazyArray
+from jaxproof.convert.stored import common_type
 from jaxproof.convert.tensor_files import FLOAT_TYPES, StoredTensor, open_tensors
 from jaxproof.errors import InputError, listing
 from jaxproof.models.initialization import HostWeights
@@ -95,10 +96,7 @@ def _parts(
     link: layout.Link, tensors: Mapping[str, StoredTensor]
 ) -> Iterator[tuple[str, LazyArray]]:
     stored = [tensors[name] for name in link.tensors]
-    types = {tensor.dtype for tensor in stored}
-    # Layers of different types are stacked in one that holds them all exactly.
-    widest = "float64" if "float64" in types else "float32"
-    dtype = np.dtype(types.pop() if len(types) == 1 else widest)
+    dtype = np.dtype(common_type(tensor.dtype for tensor in stored))
 
     def read(name: str, layer: int) -> NDArray[Any]:
         return dict(replace(link, stacked=False).to_weights([stored[layer].read()]))[name]

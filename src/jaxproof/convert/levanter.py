@@ -167,8 +167,19 @@ def _describe(settings: Family, document: Mapping[str, Any], config: Path) -> De
         return description.with_token_ids(dict.fromkeys(TOKEN_IDS))
     try:
         source = hub.locate(name)
-        ids = read_json(source / hub.CONFIG) if (source / hub.CONFIG).exists() else {}
-        return description.with_tokenizer(source).with_token_ids(ids)
+        adopted, model = description.with_tokenizer(source), source / hub.CONFIG
+        return adopted.with_token_ids(read_json(model) if model.exists() else _special_ids(adopted))
     except InputError as error:
         log.warning("The model is opened without its tokenizer. %s", first_line(error))
         return description
+
+
+def _special_ids(description: Description) -> dict[str, int | None]:
+    """By the tokenizer's files alone, for one that comes with no model."""
+    named = description.document("special_tokens_map.json")
+    named |= description.document(hub.TOKENIZER_CONFIG)
+    added = description.document("tokenizer.json").get("added_tokens", [])
+    known = {token["content"]: token["id"] for token in added}
+    tokens = {key: named.get(key.removesuffix("_id")) for key in TOKEN_IDS}
+    texts = {key: t.get("content") if isinstance(t, dict) else t for key, t in tokens.items()}
+    return {key: known.get(text) for key, text in texts.items()} if known else {}

@@ -17,6 +17,7 @@ from jaxproof.convert.description import Description
 from jaxproof.convert.families import parse_config
 from jaxproof.convert.family import Family
 from jaxproof.convert.peft_config import MERGE_IT, PeftConfig
+from jaxproof.convert.stored import common_type
 from jaxproof.convert.targets import linear_links, module_names, short_names
 from jaxproof.convert.tensor_files import FLOAT_TYPES, StoredTensor, open_tensors
 from jaxproof.convert.tensor_writing import write_file
@@ -49,7 +50,8 @@ def write_adapter(
     }
     files.write_json(folder / hub.ADAPTER_CONFIG, config)
     files.write_json(folder / bases.NOTES, notes)
-    files.write_files(folder, _companions(description))
+    # With no config.json beside it, a tokenizer has to name its own class.
+    files.write_files(folder, description.with_tokenizer_class().companions)
     tensors = [
         StoredTensor(name, array.shape, dtype or array.dtype.name, partial(np.asarray, array))
         for target in lora.targets
@@ -64,7 +66,7 @@ def describe(folder: Path, base: Description) -> Description:
     kept = dict(base.companions)
     if any(name in own for name in hub.VOCABULARY_FILES):
         kept = {name: content for name, content in kept.items() if not hub.is_tokenizer_file(name)}
-    noted = bases.notes(folder).get("config")
+    noted = bases.notes(folder).config
     settings = parse_config(noted, folder / bases.NOTES) if noted else base.settings
     return Description(settings, kept | own)
 
@@ -88,8 +90,8 @@ def read_adapter(path: Path, config: PeftConfig, settings: Family, base: bases.B
     lora = Lora(
         rank=rank, alpha=max(alphas.values()), targets=tuple(dict.fromkeys(adapted.values()))
     )
-    types = {tensor.dtype for tensor in tensors.values()}
-    dtype = types.pop() if len(types) == len(set(alphas.values())) == 1 else "float32"
+    is_rescaled = len(set(alphas.values())) > 1
+    dtype = "float32" if is_rescaled else common_type(tensor.dtype for tensor in tensors.values())
 
     axes = lora.weight_axes(settings.architecture())
     weights = {name: np.zeros(tuple(each.values()), dtype) for name, each in axes.items()}
@@ -148,13 +150,3 @@ def _b_link(target: Target, link: layout.Link, rank: int) -> layout.Link:
 
 def _names(module: str) -> tuple[str, str]:
     return f"base_model.model.{module}.lora_A.weight", f"base_model.model.{module}.lora_B.weight"
-
-
-def _companions(description: Description) -> dict[str, bytes]:
-    """With no config.json beside it, a tokenizer has to name its own class."""
-    companions = dict(description.companions)
-    options = json.loads(companions.get(hub.TOKENIZER_CONFIG, "{}"))
-    if description.has_tokenizer and "tokenizer_class" not in options:
-        options["tokenizer_class"] = description.settings.default_tokenizer
-        companions[hub.TOKENIZER_CONFIG] = json.dumps(options, indent=2).encode()
-    return companions

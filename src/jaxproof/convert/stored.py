@@ -1,6 +1,6 @@
 """A tensor that lies in a file, and how to read it for little more memory than its own size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from io import BufferedReader
@@ -61,6 +61,14 @@ def in_file(
     if prod(max(size, 1) for size in shape) * itemsize > max(end - start, _MAX_EXPANDED_BYTES):
         raise ValueError(f"{name} is far larger than its storage")
     return StoredTensor(name, shape, dtype, partial(_read, path, dtype, shape, steps, start))
+
+
+def common_type(types: Iterable[str]) -> str:
+    """A float type that holds the values of all of `types` exactly."""
+    distinct = set(types)
+    if len(distinct) == 1:
+        return distinct.pop()
+    return "float64" if "float64" in distinct else "float32"
 
 
 def row_major(shape: Shape) -> Shape:

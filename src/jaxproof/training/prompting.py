@@ -1,6 +1,6 @@
 """`jaxproof generate`: from a prompt to a model's reply, as text or as token ids."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -41,13 +41,19 @@ def generate(
 
     The chat template is used if there is one, unless `chat` says otherwise.
     """
+    try:
+        f"{prompt}{system}".encode()
+    except UnicodeEncodeError:
+        raise InputError("The prompt or the system message is not UTF-8 text.") from None
+    stop_ids: Sequence[int | None]
     source = open_source(reference, config)
     description = adopt_tokenizer(source.description, tokenizer)
     rules = GenerationConfig.of(description, sampling or {})
     architecture = description.architecture
     if description.has_tokenizer and tokenizer != PASSTHROUGH:
         words = Pretrained(description.tokenizer_files())
-        ids, decode, stop_ids = words.prompt(prompt, system, chat), words.decode, rules.stop_ids
+        ids, decode = words.prompt(prompt, system, chat), words.decode
+        stop_ids = rules.stop_ids or [words.special_ids()["eos_token_id"]]
     elif chat or system is not None:
         raise InputError("A chat needs a tokenizer. Name one with --tokenizer.")
     else:

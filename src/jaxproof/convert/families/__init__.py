@@ -25,6 +25,7 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_SET_BY_THE_EXPORT = ("model_type", "architectures", "dtype", "torch_dtype")
 
 
 def parse_config(config: Mapping[str, Any], origin: object) -> Family:
@@ -47,8 +48,13 @@ def override(settings: Family, overrides: Mapping[str, Any]) -> Family:
     scaling = overrides.get("rope_scaling") or overrides.get("rope_parameters")
     if isinstance(scaling, dict) and ORIGINAL in scaling and ORIGINAL in config:
         config[ORIGINAL] = scaling[ORIGINAL]  # Or the model's own would win.
-    unknown = _unknown_keys(overrides, family, config)
-    changed = validate(family, config | dict(overrides), origin, also=unknown)
+    problems = _unknown_keys(overrides, family, [*config, *_SET_BY_THE_EXPORT])
+    problems += [
+        f"{key}: follows from the weights, and can't be set"
+        for key in overrides
+        if key in _SET_BY_THE_EXPORT
+    ]
+    changed = validate(family, config | dict(overrides), origin, also=problems)
     if _shapes(changed) != _shapes(settings):
         changes = "; ".join(differences(changed, settings))
         raise InputError(f"model_overrides would change the shapes of the weights: {changes}.")
