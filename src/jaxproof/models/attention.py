@@ -1,5 +1,7 @@
 """Causal self-attention, in which a group of query heads may share one key and value head."""
 
+import math
+
 import equinox as eqx
 import haliax as hax
 import jax
@@ -42,12 +44,14 @@ class Attention(eqx.Module):
         self, x: NamedArray, layer: jax.Array, compute: Compute, span: Span, cache: Cache | None
     ) -> tuple[NamedArray, Cache | None]:
         arch = self.architecture
-        kv_head, head = hax.Axis("kv_head", arch.kv_heads), hax.Axis("head", arch.head_size)
-        group = hax.Axis("group", arch.heads // arch.kv_heads)
+        # Key and value heads that don't divide among the devices are repeated until they do.
+        shared = math.gcd(math.lcm(arch.kv_heads, compute.shard.tensor), arch.heads)
+        kv_head, head = hax.Axis("kv_head", shared), hax.Axis("head", arch.head_size)
+        group, own = hax.Axis("group", arch.heads // shared), kv_head.resize(arch.kv_heads)
 
         query = self.query(x, compute).unflatten_axis("heads", (kv_head, group, head))
-        key = self.key(x, compute).unflatten_axis("heads", (kv_head, head))
-        value = self.value(x, compute).unflatten_axis("heads", (kv_head, head))
+        key = compute.shard(self.key(x, compute).unflatten_axis("heads", (own, head)))
+        value = compute.shard(self.value(x, compute).unflatten_axis("heads", (own, head)))
         if self.query_norm is not None and self.key_norm is not None:
             query, key = self.query_norm(query), self.key_norm(key)
         query, key = self._rotate(query, layer, span), self._rotate(key, layer, span)
@@ -59,6 +63,7 @@ class Attention(eqx.Module):
         if cache is not None:
             cache = cache.write(layer, span.start, key, value)
             key, value = cache.read(layer)
+        key, value = _repeat(key, kv_head, compute), _repeat(value, kv_head, compute)
 
         scores = compute.contract(query, key, ("batch", "kv_head", "group", "position", "source"))
         visible = self._visible(span.positions(x), jnp.arange(key.axis_size("source")), layer)
@@ -82,6 +87,14 @@ class Attention(eqx.Module):
         if window := self.architecture.window:
             visible &= (distance < window.size) | ~_applies(window, layer)
         return hax.named(visible, ("position", "source"))
+
+
+def _repeat(x: NamedArray, heads: hax.Axis, compute: Compute) -> NamedArray:
+    copies, names = heads.size // x.axis_size(heads.name), axis_names(x)
+    if copies == 1:
+        return x
+    repeated = jnp.repeat(x.array, copies, axis=names.index(heads.name))
+    return compute.shard(hax.named(repeated, names))
 
 
 def _applies(window: Window, layer: jax.Array) -> jax.Array:

@@ -17,13 +17,24 @@ Precision = Literal["float32", "bfloat16"]
 Names = tuple[str, ...]
 
 
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """Puts an array where a pass wants it. The default leaves that to the compiler."""
+
+    constrain: Callable[[NamedArray], NamedArray] = lambda array: array
+    tensor: int = 1  # The number of devices that share the heads, the MLP and the logits.
+
+    def __call__(self, array: NamedArray) -> NamedArray:
+        return self.constrain(array)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Compute:
     """The choices that belong to a pass rather than to the model. The default is inference."""
 
     precision: Precision = "float32"
     rematerialize: bool = False
-    shard: Callable[[NamedArray], NamedArray] = lambda activations: activations
+    shard: Shard = dataclasses.field(default_factory=Shard)
     # One seed for each sequence, so that its dropout doesn't depend on how the batch was split.
     seeds: jax.Array | None = None
 

@@ -127,10 +127,16 @@ class Decoder(eqx.Module):
         return self.final_norm(x), cache
 
     def _embed(self, tokens: NamedArray, compute: Compute, span: Span) -> NamedArray:
-        x = compute.shard(self.token_embedding.take("vocab", tokens).astype(jnp.float32))
-        x = x * self.architecture.embedding_scale
+        x = _look_up(self.token_embedding, tokens, compute) * self.architecture.embedding_scale
         if self.position_embedding is not None:
             # Padding may lie beyond the last row.
             rows = self.position_embedding.array.take(span.positions(tokens), axis=0, mode="clip")
             x = x + hax.named(rows, ("position", "embed")).astype(jnp.float32)
         return compute.branch(0).dropout(x, self.architecture.dropout.embedding)
+
+
+def _look_up(table: NamedArray, tokens: NamedArray, compute: Compute) -> NamedArray:
+    """The tokens go to the devices that store the table's columns, so that it is not gathered."""
+    wanted = compute.shard(tokens.rename({"batch": "lookup"}))
+    found = compute.shard(table.rename({"embed": "column"}).take("vocab", wanted))
+    return compute.shard(found.rename({"lookup": "batch", "column": "embed"}).astype(jnp.float32))

@@ -15,7 +15,7 @@ os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 
 from jaxproof import files
-from jaxproof.config.schema import OptimizerConfig
+from jaxproof.config.schema import MeshConfig, OptimizerConfig
 from jaxproof.convert.families import parse_sizes
 from jaxproof.models.attention import BACKEND
 from jaxproof.training.optimizer import Optimizer
@@ -36,11 +36,12 @@ TINYLLAMA = {
 SEQUENCES, SEQ_LEN = 16, 2048
 
 
-def compile_for(target: Target) -> dict[str, Any]:
+def compile_for(target: Target, mesh: MeshConfig | None = None) -> dict[str, Any]:
+    architecture = parse_sizes(TINYLLAMA).architecture()
     step = Step(
-        architecture=parse_sizes(TINYLLAMA).architecture(),
+        architecture=architecture,
         optimizer=Optimizer.from_config(OptimizerConfig()),
-        sharding=Sharding.over(target.devices()),
+        sharding=Sharding.over(target.devices()).fitted(architecture, mesh),
         precision="bfloat16",
         rematerialize=True,
         micro_batch_size=1,

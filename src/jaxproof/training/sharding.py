@@ -17,18 +17,25 @@ from jaxproof import accelerators
 from jaxproof.config.schema import MeshConfig
 from jaxproof.errors import UnavailableError, first_line
 from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.compute import Shard
 from jaxproof.models.initialization import HostWeights
 from jaxproof.training.mesh import Devices as Devices
 from jaxproof.training.mesh import Sizes, arrange, resolve
 
-_Mapping = Mapping[str, tuple[str, ...]]
+_Mapping = dict[str, tuple[str, ...]]
 
 # Weights and optimizer state are stored split along `embed`, and activations are split along
 # `batch`. XLA reconciles the two by gathering each layer's weights as it is used. What `tensor`
 # splits is split in both, so it is never gathered.
-_TENSOR = {"heads": ("tensor",), "mlp": ("tensor",)}
-_STORAGE: _Mapping = _TENSOR | {"embed": ("fsdp",)}
-_COMPUTE: _Mapping = {**_TENSOR, "batch": ("data", "fsdp"), "kv_head": ("tensor",)}
+_TENSOR: _Mapping = {"heads": ("tensor",), "mlp": ("tensor",), "vocab": ("tensor",)}
+_STORAGE = _TENSOR | {"embed": ("fsdp",)}
+_COMPUTE = _TENSOR | {
+    "batch": ("data", "fsdp"),
+    "kv_head": ("tensor",),
+    # `batch` and `embed`, while tokens are looked up in the embedding.
+    "lookup": ("data",),
+    "column": ("fsdp",),
+}
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,13 @@ class Sharding:
         return self.mesh.devices.flat[0]
 
     def stored(self, axes: Axes) -> NamedSharding:
-        """Where an array of the train state lives. One that won't divide is kept whole on each."""
+        """Where an array of the train state lives. An axis that won't divide is kept whole."""
         return self._named(axes, _STORAGE)
 
-    def constrain(self, activations: NamedArray) -> NamedArray:
-        sharding = self._named(axes_of(activations), _COMPUTE)
-        return jax.lax.with_sharding_constraint(activations, sharding)
+    @property
+    def constrain(self) -> Shard:
+        """The function that splits activations, for `Compute`."""
+        return Shard(self._constrain, self.mesh.shape["tensor"])
 
     def place_batch(self, array: NDArray[Any], names: tuple[str, ...]) -> NamedArray:
         axes = dict(zip(names, array.shape, strict=True))
@@ -108,6 +116,9 @@ class Sharding:
             moving = _place(np.asarray(array, dtype), tuple(axes[name]), self.stored(axes[name]))
             placed[name] = jax.block_until_ready(moving)  # Or the host would hold several.
         return placed
+
+    def _constrain(self, array: NamedArray) -> NamedArray:
+        return jax.lax.with_sharding_constraint(array, self._named(axes_of(array), _COMPUTE))
 
     def _named(self, axes: Axes, mapping: _Mapping) -> NamedSharding:
         def split(name: str) -> tuple[str, ...] | None:
