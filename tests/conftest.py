@@ -3,6 +3,19 @@ import os
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAXPROOF_REGISTRY"] = "none"  # Tests reach for no image registry.
+# Nor for a cloud or its metadata server: unless a test starts a server, a bucket is a closed port.
+os.environ |= {
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "AWS_ENDPOINT_URL_S3": "",
+    "AWS_ACCESS_KEY_ID": "the-tests-own",
+    "AWS_SECRET_ACCESS_KEY": "no-secret-at-all",
+    "AWS_SESSION_TOKEN": "",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "TENSORSTORE_GCS_HTTP_URL": "http://127.0.0.1:1",
+    "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+    "GCE_METADATA_ROOT": "127.0.0.1:1",
+    "NO_GCE_CHECK": "true",
+}
 
 import logging
 import shutil

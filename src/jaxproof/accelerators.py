@@ -1,7 +1,10 @@
 """Whether this machine has a GPU or TPU. It asks the system, and so needs no JAX."""
 
 import os
+import platform
+import re
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,3 +96,11 @@ def _has_tpu() -> bool:
     return any(Path("/dev").glob("accel[0-9]*")) or any(
         vendor.read_text().strip() == _GOOGLE for vendor in vendors
     )
+
+
+def processor() -> str:
+    """The name of the CPU."""
+    with suppress(OSError):
+        if named := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return named[1]
+    return platform.processor()

@@ -1,9 +1,11 @@
 """The only place that covers for a difference between versions of a library."""
 
+import inspect
 import math
 from typing import Any
 
 from haliax import NamedArray
+from jax._src import distributed, xla_bridge
 
 _ORIGINAL = "original_max_position_embeddings"
 _OLDER_ROPE_KEYS = (
@@ -19,6 +21,25 @@ _OLDER_ROPE_KEYS = (
 def axis_names(array: NamedArray) -> tuple[str, ...]:
     """`array.axis_names`, which marin-haliax has and haliax 1.4 lacks."""
     return tuple(axis.name for axis in array.axes)
+
+
+def join_hosts(timeout: int, **options: Any) -> None:
+    """`jax.distributed.initialize`, where a host that is silent for `timeout` seconds is dead."""
+    if "heartbeat_timeout_seconds" in inspect.signature(distributed.initialize).parameters:
+        distributed.initialize(heartbeat_timeout_seconds=timeout, **options)
+        return
+    if xla_bridge.backends_are_initialized():
+        raise RuntimeError("JAX has started already, and it has to join them first.")
+    for side in ("service", "client"):  # JAX 0.6 takes these only here.
+        options[f"{side}_heartbeat_interval_seconds"] = 1
+        options[f"{side}_max_missing_heartbeats"] = timeout
+    distributed.global_state.initialize(**options)
+
+
+def coordinator() -> tuple[int, int, Any]:
+    """This host's index, the number of hosts, and the client of their key-value store."""
+    state = distributed.global_state  # No version of JAX has a public way to the client.
+    return state.process_id, state.num_processes, state.client
 
 
 def with_version_5_rope(config: dict[str, Any]) -> dict[str, Any]:

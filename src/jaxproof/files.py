@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from jaxproof.buckets import BucketPath
 from jaxproof.errors import InputError
 
 
@@ -35,7 +36,7 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path | BucketPath) -> dict[str, Any]:
     try:
         document = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -47,7 +48,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return document
 
 
-def read_versioned(path: Path, supported: int, *older: int) -> dict[str, Any]:
+def read_versioned(path: Path | BucketPath, supported: int, *older: int) -> dict[str, Any]:
     """Read one of our own JSON documents, unless its `format` is one that we don't know."""
     document = read_json(path)
     if document.get("format") not in older:
@@ -55,7 +56,7 @@ def read_versioned(path: Path, supported: int, *older: int) -> dict[str, Any]:
     return document
 
 
-def check_format(document: Mapping[str, Any], supported: int, origin: Path) -> None:
+def check_format(document: Mapping[str, Any], supported: int, origin: object) -> None:
     if (found := document.get("format")) != supported:
         raise InputError(
             f"{origin} has format {found}, and this jaxproof reads format {supported}. "
@@ -70,8 +71,12 @@ def write_json(path: Path, document: Any) -> None:
 def write_text(path: Path, text: str) -> None:
     """Replace `path` in one step."""
     partial = _hidden(path, "partial")
-    partial.write_text(text, encoding="utf-8")
-    flush(partial)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        flush(partial)
+    except OSError as error:  # A full disk names no file.
+        partial.unlink(missing_ok=True)
+        raise type(error)(error.errno, error.strerror, str(path)) from error
     partial.replace(path)
 
 

@@ -3,8 +3,12 @@
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
+
+_ECHO = 1.0  # Seconds. A terminal's Ctrl-C may reach us twice: directly, and through our parent.
 
 
 @contextmanager
@@ -18,6 +22,36 @@ def exiting_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def deferred() -> Iterator[list[int]]:
+    """Yield a list, which Ctrl-C and SIGTERM are added to in place of ending the program.
+
+    A second Ctrl-C interrupts as usual.
+    """
+    received: list[int] = []
+    times: list[float] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        times.append(time.monotonic())
+        if number == signal.SIGINT and times[-1] - times[0] > _ECHO:
+            raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def obey(number: int) -> NoReturn:
+    """End as a signal that was deferred would have ended us."""
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def wait_forwarding_signals(wait: Callable[[], int], send: Callable[[int], None]) -> int:

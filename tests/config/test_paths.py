@@ -18,7 +18,7 @@ def test_patterns_keep_their_order_and_a_glob_is_sorted():
 
 @pytest.mark.parametrize(
     ("pattern", "message"),
-    [(".", "is a folder"), ("s3://bucket/a.txt", "is a URL"), ("*.none", "No file matches")],
+    [(".", "is a folder"), ("ftp://localhost/a.txt", "is a URL"), ("*.none", "No file matches")],
 )
 def test_what_is_not_a_file_is_refused(pattern, message):
     with pytest.raises(InputError, match=message):

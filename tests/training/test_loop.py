@@ -11,7 +11,7 @@ from helpers import GPT2, LLAMA, add_tokenizer, read_lines, scratch_model, tiny_
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.convert.description import Description
 from jaxproof.convert.families import override, parse_sizes
-from jaxproof.errors import InputError, JaxproofError
+from jaxproof.errors import InputError
 from jaxproof.training.corpus import Reader, adopt_tokenizer
 from jaxproof.training.evaluation import evaluate_files
 
@@ -168,14 +168,6 @@ def test_a_conflict_with_the_model_is_found_before_its_weights_are_read(
     message = refusal(tiny_config(tmp_path, **({"model": "model"} | sections)))
     assert all(part in message for part in messages), message
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize(("steps", "sign"), [(1, "made the weights overflow"), (4, "the loss is")])
-def test_a_step_that_diverges_is_not_saved(tmp_path, steps, sign):
-    sections = {"optimizer": {"learning_rate": 1e38}, "checkpoint": {"every": 4}}
-    with pytest.raises(JaxproofError, match=rf"Step \d diverged: .*{sign}"):
-        jaxproof.train(tiny_config(tmp_path, train={"steps": steps}, **sections))
-    assert not {"checkpoints", "hf"} & {path.name for path in (tmp_path / "run").iterdir()}
 
 
 def test_a_users_own_config_yaml_is_not_overwritten(tmp_path):

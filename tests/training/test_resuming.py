@@ -9,7 +9,7 @@ import pytest
 import jaxproof
 from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_ids
 from jaxproof import files
-from jaxproof.errors import InputError, JaxproofError
+from jaxproof.errors import InputError
 
 
 @pytest.fixture
@@ -73,15 +73,6 @@ def test_a_run_outlives_the_model_that_it_started_from(tmp_path):
     jaxproof.train(tiny_config(tmp_path, model=model))
     shutil.rmtree(model)
     assert jaxproof.train(tiny_config(tmp_path, model=model, train={"steps": 5})).steps == 5
-
-
-def test_a_damaged_checkpoint_stops_the_run_and_its_advice_works(run, finished_run, tmp_path):
-    next((run / "checkpoints" / "step-4").rglob("c.0")).unlink()
-    with pytest.raises(JaxproofError, match=r"(?s)step-4 is damaged.*move it out"):
-        jaxproof.train(tiny_config(tmp_path))
-    (run / "checkpoints" / "step-4").rename(tmp_path / "aside")
-    jaxproof.train(tiny_config(tmp_path))
-    assert files.file_digests(run / "hf") == files.file_digests(finished_run / "hf")
 
 
 def test_a_run_without_its_checkpoints_keeps_its_export(run, tmp_path):

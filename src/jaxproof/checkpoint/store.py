@@ -3,7 +3,9 @@
 docs/checkpoints.md describes the format.
 """
 
-from collections.abc import Callable, Mapping
+import errno
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,74 +14,55 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxproof import __version__, files
-from jaxproof.checkpoint.arrays import read_array, read_to_host, write_array
+from jaxproof import storage
+from jaxproof.checkpoint import manifest
+from jaxproof.checkpoint.arrays import read_array, read_to_host
+from jaxproof.checkpoint.manifest import ADAPTER_FORMAT, ARRAYS, FORMAT, DamagedError
 from jaxproof.checkpoint.trees import differences, table
-from jaxproof.errors import InputError, JaxproofError
+from jaxproof.checkpoint.writing import write_checkpoint
+from jaxproof.errors import InputError
+from jaxproof.hosts import ALONE, Hosts
+from jaxproof.storage import Location
 
-FORMAT = 1
-ADAPTER_FORMAT = 2
-MANIFEST = "manifest.json"
-_ARRAYS = "arrays"
+__all__ = ["ADAPTER_FORMAT", "FORMAT", "MANIFEST", "Checkpoint"]
+
+MANIFEST = manifest.NAME
+_READERS = 4
 
 
 class Checkpoint:
     """A committed checkpoint. Every file is held against its digest before it is used."""
 
-    def __init__(self, folder: Path):
+    write = staticmethod(write_checkpoint)
+
+    def __init__(self, folder: Location):
         self.folder = folder
-        try:
-            manifest = files.read_json(folder / MANIFEST)
-        except InputError as error:
-            raise self._damaged(f"{MANIFEST} is missing or is not JSON") from error
-        files.check_format(manifest, _format(manifest.get("record")), folder / MANIFEST)
-        if manifest.pop("digest", None) != files.digest(manifest):
-            raise self._damaged(f"{MANIFEST} has changed since it was written")
-        self.record: dict[str, Any] = manifest["record"]
-        self._digests: dict[str, str] = manifest["files"]
+        document = manifest.read(folder)
+        self.format: int = document["format"]
+        self.record: dict[str, Any] = document["record"]
+        self.state: str | None = document.get("state")  # The digest of the arrays' values.
         self.arrays = {
             name: jax.ShapeDtypeStruct(tuple(entry["shape"]), np.dtype(entry["dtype"]))
-            for name, entry in manifest["arrays"].items()
+            for name, entry in document["arrays"].items()
         }
+        self._digests: dict[str, str] = document["files"]
+        self._is_sound = False
 
-    @staticmethod
-    def write(
-        folder: Path,
-        arrays: Mapping[str, jax.Array],
-        attachments: Mapping[str, bytes],
-        record: Mapping[str, Any],
-    ) -> None:
-        """Write a checkpoint that appears whole or not at all. `record` is any JSON."""
-        try:
-            with files.staged(folder) as stage:
-                for name, array in arrays.items():
-                    write_array(stage / _ARRAYS / name, array)
-                files.write_files(stage, attachments)
-                manifest = {
-                    "format": _format(record),
-                    "jaxproof": __version__,
-                    "record": record,
-                    "arrays": {
-                        name: {"shape": array.shape, "dtype": array.dtype.name}
-                        for name, array in arrays.items()
-                    },
-                    "files": files.file_digests(stage),
-                }
-                files.write_json(stage / MANIFEST, manifest | {"digest": files.digest(manifest)})
-        except (OSError, ValueError) as error:  # tensorstore raises ValueError for any failure.
-            cause = str(error).partition(" [source locations")[0]
-            raise JaxproofError(
-                f"Could not save {folder}: {cause}\nEarlier checkpoints are untouched. "
-                "Remove the cause, and run the same command to resume."
-            ) from error
+    def damage(self, hosts: Hosts = ALONE) -> list[str]:
+        """Read every file, and say what is wrong with any. The hosts share the reading."""
+        own = list(self._digests)[hosts.index :: hosts.count]
+        problems = [each for found in hosts.each(lambda: self._problems(own)) for each in found]
+        self._is_sound = not problems
+        return problems
 
     def restore(self, wanted: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
         """Read every array straight into the sharding that `wanted` gives it."""
         if mismatches := differences(wanted, self.arrays):
             raise InputError(f"{self.folder} doesn't fit this run:\n{table(mismatches)}")
+        # Reading an array takes room beside it, so the largest go while memory is still empty.
         return {
-            name: read_array(self.verified(f"{_ARRAYS}/{name}"), like.sharding)
-            for name, like in wanted.items()
+            name: read_array(self._checked(f"{ARRAYS}/{name}"), wanted[name].sharding)
+            for name in sorted(wanted, key=lambda name: -wanted[name].size)
         }
 
     def read(self, name: str) -> NDArray[Any]:
@@ -88,26 +71,29 @@ class Checkpoint:
 
     def reader(self, name: str) -> Callable[[tuple[slice, ...]], NDArray[Any]]:
         """Checks an array once, and returns what reads any part of it into host memory."""
-        return partial(read_to_host, self.verified(f"{_ARRAYS}/{name}"))
+        return partial(read_to_host, self._checked(f"{ARRAYS}/{name}"))
 
     def verified(self, subfolder: str) -> Path:
-        """The path of `subfolder`, once every file in it has matched its digest."""
-        for name, digest in self._digests.items():
-            if not name.startswith(f"{subfolder}/"):
-                continue
-            if not (self.folder / name).is_file():
-                raise self._damaged(f"{name} is missing")
-            if files.file_digest(self.folder / name) != digest:
-                raise self._damaged(f"{name} has changed since it was written")
+        """`subfolder` on this machine, once every file in it has matched its digest."""
+        return storage.local_copy(self._checked(subfolder))
+
+    def _checked(self, subfolder: str) -> Location:
+        names = [name for name in self._digests if name.startswith(f"{subfolder}/")]
+        if not self._is_sound and (problems := self._problems(names)):
+            raise DamagedError(self.folder, problems[0])
         return self.folder / subfolder
 
-    def _damaged(self, problem: str) -> JaxproofError:
-        return JaxproofError(
-            f"The checkpoint {self.folder} is damaged: {problem}.\n"
-            "Restore it from a copy, or move it out of the run to use the one before it."
-        )
+    def _problems(self, names: Sequence[str]) -> list[str]:
+        with ThreadPoolExecutor(_READERS) as pool:
+            return [problem for problem in pool.map(self._problem, names) if problem]
 
-
-def _format(record: Any) -> int:
-    """One that records a base holds only adapters, which a reader of format 1 would not expect."""
-    return ADAPTER_FORMAT if isinstance(record, Mapping) and "base" in record else FORMAT
+    def _problem(self, name: str) -> str | None:
+        try:
+            is_same = storage.file_digest(self.folder / name) == self._digests[name]
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            return f"{name} is missing"
+        except OSError as error:
+            if error.errno != errno.EIO:  # Being refused a file says nothing about its content.
+                raise
+            return f"{name} can't be read from the disk"
+        return None if is_same else f"{name} has changed since it was written"

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from jaxproof import __version__
-from jaxproof.cli import bisection, diagnosis, gating, generation, harness, trainer
+from jaxproof.cli import bisection, diagnosis, gating, generation, harness, records, trainer
 from jaxproof.cli.output import show_logs
 from jaxproof.errors import JaxproofError, first_line
 
@@ -18,12 +18,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
-    trainer.train
-)
+_TAKES_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(context_settings=_TAKES_SETTINGS)(trainer.train)
 app.command("eval")(trainer.evaluate)
 app.command()(generation.generate)
 app.command()(trainer.export)
+app.command()(records.inspect)
+app.command(context_settings=_TAKES_SETTINGS)(records.replay)
 app.command()(diagnosis.doctor)
 app.command()(harness.verify)
 app.command()(harness.matrix)

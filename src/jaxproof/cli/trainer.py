@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from jaxproof import files, storage
+from jaxproof.buckets import is_url
 from jaxproof.cli.output import AsJson, print_json
 
 MODEL = "A hub id (name or name@revision), a Hugging Face or PEFT folder, a run or a checkpoint."
@@ -29,14 +31,16 @@ def train(
 
     from jaxproof.doctor import preflight
 
-    preflight.check(Path(settings.output))
+    preflight.check(files.cache_home() if is_url(settings.output) else Path(settings.output))
     with preflight.explained():
         from jaxproof.training import loop
 
         result = loop.train(settings)
     if as_json:
-        print_json(asdict(result))
+        print_json(vars(result))
         return
+    if result.skipped_steps:
+        print(f"Skipped steps: {len(result.skipped_steps)}")
     if result.validation_after is not None:
         before, after = result.validation_before, result.validation_after
         print(f"Validation loss: {before:.4f} before, {after:.4f} after")
@@ -70,7 +74,7 @@ def evaluate(
 
 def export(
     source: Annotated[str, typer.Argument(help=MODEL)],
-    dest: Annotated[Path, typer.Argument(help="A new folder, or an earlier export.")],
+    dest: Annotated[str, typer.Argument(help="A new folder, or an earlier export.")],
     dtype: Annotated[
         str | None, typer.Option(help="float32, bfloat16 or float16; by default, the source's.")
     ] = None,
@@ -90,7 +94,7 @@ def export(
 
     result = export_source(
         source,
-        dest,
+        storage.locate(dest),
         dtype=dtype,
         max_shard_size=max_shard_size,
         push=push,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxproof import hub
+from jaxproof.buckets import BucketPath, is_url
 from jaxproof.config.paths import expand, will_resume
 from jaxproof.config.schema import PASSTHROUGH, Config
 from jaxproof.config.yaml_files import parse_value, read_yaml
@@ -16,6 +17,8 @@ from jaxproof.validation import validate
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 _TEXT_SETTINGS = ("output", "train.init_from", "data.text_key")
+_DATA = ("data.train", "data.validation")
+_MODELS = ("model", "data.tokenizer", "train.init_from")
 
 
 def load_config(
@@ -35,11 +38,15 @@ def load_config(
         origin, settings = "The config", copy.deepcopy(dict(source))
     else:
         origin, settings = os.fspath(source), read_yaml(Path(source))
-    for field, value in _parse_overrides(overrides):
-        _assign(settings, field, value)
+    apply_overrides(settings, overrides)
     # A section whose keys are all commented out is YAML's null.
     settings = {key: value for key, value in settings.items() if value is not None}
     return validate(Config, settings, origin, also=[*_path_problems(settings), *also(settings)])
+
+
+def apply_overrides(settings: dict[str, Any], overrides: Sequence[str]) -> None:
+    for field, value in _parse_overrides(overrides):
+        _assign(settings, field, value)
 
 
 def setting_at(settings: Any, field: str) -> Any:
@@ -75,22 +82,28 @@ def _assign(settings: dict[str, Any], field: str, value: Any) -> None:
 
 
 def _path_problems(settings: Mapping[str, Any]) -> Iterator[str]:
-    """Look for the files in unvalidated settings, so that they are reported with the rest."""
-    for field in ("data.train", "data.validation"):
-        for pattern in _paths_at(settings, field):
+    """Look for the files in unvalidated settings, so that they are reported with the rest.
+
+    Of a URL, only the spelling is checked here.
+    """
+    for field in (*_DATA, "output", *_MODELS):
+        for path in _paths_at(settings, field):
             try:
-                expand([pattern])
+                if is_url(path):
+                    BucketPath.parse(path)
+                elif field in _DATA:
+                    expand([path])
             except InputError as error:
                 yield f"{field}: {error}"
     for output in _paths_at(settings, "output"):
         if Path(output).is_file():
             yield f"output: {output} is a file, and should be a folder"
-        elif will_resume(output):
+        elif is_url(output) or will_resume(output):
             return
-    for field in ("model", "data.tokenizer", "train.init_from"):
+    for field in _MODELS:
         for path in _paths_at(settings, field):
             elsewhere = field != "train.init_from" and (path == PASSTHROUGH or hub.is_remote(path))
-            if not elsewhere and not Path(path).exists():
+            if not elsewhere and not is_url(path) and not Path(path).exists():
                 yield f"{field}: {path} does not exist"
 
 

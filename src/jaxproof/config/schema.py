@@ -4,15 +4,16 @@ import os
 import re
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from jaxproof.validation import Count, Integer, Number, Positive, Rate, Record
 
 PASSTHROUGH = "passthrough"
 
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?([smh])")
+_ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\]):([0-9]{1,5})")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -54,6 +55,7 @@ class TrainConfig(Record):
     dropout: Rate | None = None
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
     validate_every: Count = 100
+    max_skipped_steps: Annotated[Integer, Field(ge=0)] = 5
     init_from: Reference | None = None
     reset_optimizer: bool = Field(default=False, validate_default=True)
 
@@ -109,6 +111,7 @@ class LoraConfig(Record):
 class CheckpointConfig(Record):
     every: int | str = "15m"
     keep: Count = 3
+    keep_every: Count | None = None
 
     @field_validator("every", mode="before")
     @classmethod
@@ -119,7 +122,12 @@ class CheckpointConfig(Record):
             )
         return every
 
+    def is_kept(self, step: int) -> bool:
+        return self.keep_every is not None and step % self.keep_every == 0
+
     def is_due(self, step: int, since_last: timedelta) -> bool:
+        if self.is_kept(step):
+            return True
         if isinstance(self.every, int):
             return step % self.every == 0
         return since_last.total_seconds() >= float(self.every[:-1]) * _SECONDS[self.every[-1]]
@@ -133,6 +141,49 @@ class MeshConfig(Record):
     tensor: Count = 1
 
 
+class HostsConfig(Record):
+    """How this process finds the others. It differs from host to host, so no run records it."""
+
+    launcher: Literal["auto", "none", "slurm", "tpu"] = "auto"
+    coordinator: str | None = None
+    count: Count | None = None
+    index: Annotated[Integer, Field(ge=0)] | None = None
+    bind: str | None = None
+    timeout: Annotated[Integer, Field(ge=5)] = 15
+
+    @field_validator("coordinator", "bind")
+    @classmethod
+    def _has_a_port(cls, address: str | None) -> str | None:
+        parts = _ADDRESS.fullmatch(address or "")
+        if address is not None and not (parts and 0 < int(parts[2]) < 2**16):
+            raise ValueError(f"should be an address and a port, as in node0:1234, got {address!r}")
+        return address
+
+    @field_validator("index")
+    @classmethod
+    def _among_the_hosts(cls, index: int | None, info: ValidationInfo) -> int | None:
+        if index is not None and (count := info.data.get("count")) and index >= count:
+            raise ValueError(f"counts from 0, so it should be less than hosts.count, {count}")
+        return index
+
+    @model_validator(mode="after")
+    def _says_where(self) -> Self:
+        given = [self.coordinator, self.count, self.index]
+        if self.launcher == "auto" and None in given and given != [None] * 3:
+            raise ValueError("coordinator, count and index go together, unless a launcher is named")
+        return self
+
+    def launcher_here(self) -> Literal["addresses", "slurm", "tpu"] | None:
+        """What tells this process of the others. None for a run on one host."""
+        if self.launcher != "auto":
+            return None if self.launcher == "none" else self.launcher
+        if self.coordinator is not None:
+            return "addresses"
+        if os.environ.get("SLURM_STEP_NUM_TASKS", "1") not in ("", "1"):
+            return "slurm"
+        return "tpu" if "," in os.environ.get("TPU_WORKER_HOSTNAMES", "") else None
+
+
 class Config(Record):
     output: Reference
     data: DataConfig
@@ -143,6 +194,11 @@ class Config(Record):
     lora: LoraConfig | None = None
     checkpoint: CheckpointConfig = CheckpointConfig()
     mesh: MeshConfig = MeshConfig()
+    hosts: HostsConfig = HostsConfig()
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings as a run stores them."""
+        return self.model_dump(mode="json", exclude={"hosts"})
 
     @field_validator("lora")
     @classmethod

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from jaxproof import files, hub
+from jaxproof.buckets import is_url
 from jaxproof.validation import Record, validate
 
 NOTES = hub.ADAPTER_NOTES
@@ -31,7 +32,9 @@ class Base(Record):
 
     @property
     def folder(self) -> Path | None:
-        return Path(self.name) if self.name and not hub.is_remote(self.name) else None
+        if not self.name or hub.is_remote(self.name) or is_url(self.name):
+            return None
+        return Path(self.name)
 
     def __str__(self) -> str:
         return self.reference or f"a model drawn from seed {self.seed}"

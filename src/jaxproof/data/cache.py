@@ -31,14 +31,23 @@ class Tokens:
     digest: str  # Of the ids and lengths alone, so a moved or re-saved file keeps it.
 
 
+def home() -> Path:
+    return files.cache_home() / "tokens"
+
+
 def tokenize(
     paths: Sequence[Path], tokenizer: Tokenizer, *, text_key: str, vocab_size: int
 ) -> Tokens:
+    return read(build(paths, tokenizer, text_key=text_key, vocab_size=vocab_size))
+
+
+def build(paths: Sequence[Path], tokenizer: Tokenizer, *, text_key: str, vocab_size: int) -> Path:
+    """The folder of these files' cache, which is made unless it is there."""
     contents = [(files.file_digest(path), is_jsonl(path)) for path in paths]
     key = files.digest(FORMAT, contents, tokenizer.fingerprint, text_key, vocab_size)
-    folder = files.cache_home() / "tokens" / key[:32]
+    folder = home() / key[:32]
     with FileLock(folder.with_suffix(".lock")):
-        if not _is_whole(folder):
+        if not is_whole(folder):
             with files.staged(folder) as stage:
                 _build(stage, paths, tokenizer, text_key, vocab_size)
 
@@ -51,10 +60,14 @@ def tokenize(
             "the tokenizer to passthrough.",
             names(paths),
         )
+    return folder
+
+
+def read(folder: Path) -> Tokens:
     return Tokens(
         np.memmap(folder / "ids.bin", _TOKEN, mode="r"),
         np.memmap(folder / "lengths.bin", _LENGTH, mode="r"),
-        index["digest"],
+        files.read_versioned(folder / "index.json", FORMAT)["digest"],
     )
 
 
@@ -62,7 +75,7 @@ def names(paths: Sequence[Path]) -> str:
     return str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     try:
         sizes = files.read_versioned(folder / "index.json", FORMAT)["sizes"]
         return all((folder / name).stat().st_size == size for name, size in sizes.items())

@@ -1,6 +1,6 @@
 """Cuts a stream of tokens into the windows that the model sees."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,10 +44,12 @@ class Windows:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def take(self, indices: Sequence[int]) -> Batch:
+    def take(self, indices: Sequence[int], rows: Container[int] | None = None) -> Batch:
         tokens = np.zeros((len(indices), self.seq_len), np.int32)
         supervised = np.zeros(tokens.shape, bool)
         for row, index in enumerate(indices):
+            if rows is not None and row not in rows:
+                continue
             start, length = self._starts[index], self._lengths[index]
             tokens[row, :length] = self._ids[start : start + length]
             supervised[row, 1:length] = True

@@ -2,13 +2,11 @@
 
 import os
 import platform
-import re
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from jaxproof.accelerators import processor
 from jaxproof.cells.cell import PLUGINS, Accelerator, Cell
 from jaxproof.cells.lock import Pins, pin_differences
 from jaxproof.matrix.checks import ask
@@ -52,9 +50,5 @@ def take_inventory(environment: Environment) -> Inventory:
 
 
 def hardware() -> str:
-    processor = platform.processor()
-    with suppress(OSError):
-        if named := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
-            processor = named[1]
-    parts = [f"{platform.system()} {platform.machine()}", processor, f"{os.cpu_count()} cores"]
+    parts = [f"{platform.system()} {platform.machine()}", processor(), f"{os.cpu_count()} cores"]
     return ", ".join(filter(None, parts))

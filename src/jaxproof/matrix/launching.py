@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxproof import accelerators, files, hub
+from jaxproof.buckets import is_url
 from jaxproof.cells.cell import Accelerator, Cell
 from jaxproof.cells.evidence import Evidence, RunnerName
 from jaxproof.cells.project import Project
@@ -18,7 +19,7 @@ from jaxproof.config.schema import PASSTHROUGH, Config
 from jaxproof.convert.bases import Base, base_of_adapter, is_adapter
 from jaxproof.convert.config_checks import load_checked
 from jaxproof.errors import InputError, UnavailableError
-from jaxproof.matrix import report, runners
+from jaxproof.matrix import reaching, report, runners
 from jaxproof.matrix.runners.environment import Command, Environment
 from jaxproof.matrix.verification import verify
 from jaxproof.validation import suggestion
@@ -116,14 +117,19 @@ def _training_command(config: Path, settings: Config, overrides: Sequence[str]) 
         *inputs,
         *(link.parent / link.readlink() for link in links),
         Path(HF_HUB_CACHE),
+        *reaching.credential_files(settings),
     ]
+    caches = ["tokens", "buckets"] if reaching.urls(settings) else ["tokens"]
+    output = [] if is_url(settings.output) else [Path(settings.output)]
     token = get_token()
     return Command(
         ["-m", "jaxproof", "train", config.absolute(), *overrides],
         reads=[path for path in reads if path.exists()],
-        writes=[Path(settings.output), files.cache_home() / "tokens", *_compilation_cache()],
+        writes=[*output, *(files.cache_home() / name for name in caches), *_compilation_cache()],
+        network=bool(reaching.urls(settings)) or settings.hosts.launcher_here() is not None,
         variables={
             **{name: value for name, value in os.environ.items() if name.startswith(_TUNING)},
+            **reaching.variables(settings),
             **({"HF_TOKEN": token} if token else {}),
             "HOME": str(Path.home()),  # For a ~ in the config.
             "HF_HUB_CACHE": HF_HUB_CACHE,
@@ -156,8 +162,9 @@ def _compilation_cache() -> list[Path]:
 
 
 def _inputs(config: Config) -> list[Path]:
-    earlier = [Path(config.train.init_from)] if config.train.init_from else []
-    return earlier + expand([*config.data.train, *(config.data.validation or [])])
+    start, data = config.train.init_from, [*config.data.train, *(config.data.validation or [])]
+    earlier = [Path(start)] if start and not is_url(start) else []
+    return earlier + expand(pattern for pattern in data if not is_url(pattern))
 
 
 def _fetch_models(config: Config) -> list[Path]:
@@ -179,11 +186,13 @@ def _fetch_models(config: Config) -> list[Path]:
             references.append(base.reference)
             if hub.is_remote(base.reference):
                 hub.weight_files(base.reference, hub.locate(base.reference))
-    return [Path(reference) for reference in references if not hub.is_remote(reference)]
+    return [Path(each) for each in references if not (hub.is_remote(each) or is_url(each))]
 
 
 def _base_of(reference: str) -> Base | None:
     """If `reference` is a PEFT adapter, or a run or checkpoint with LoRA."""
+    if is_url(reference):  # The host has no client for buckets.
+        return None
     folder = hub.locate(reference)
     if is_adapter(folder):
         return base_of_adapter(folder)

@@ -8,11 +8,14 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from jaxproof.files import file_digests
 
 OPERATIONS = ("open", "os.rename", "shutil.rmtree")
 """Audit events. They fall within steps, saves, pruning and the export."""
@@ -28,11 +31,14 @@ class _Crash(BaseException):
 
 
 _watchers: list[Callable[[str, tuple[Any, ...]], None]] = []
+_one_at_a_time = threading.RLock()  # So a save in the background stops when the steps do.
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if _watchers and event in OPERATIONS:
-        _watchers[0](event, arguments)
+    if event in OPERATIONS:
+        with _one_at_a_time:
+            for watch in _watchers[:1]:
+                watch(event, arguments)
 
 
 sys.addaudithook(_audit)  # For good: Python can't remove one.
@@ -66,7 +72,7 @@ def crash(run: Path, moment: Moment, work: Callable[[], object]) -> bool:
     def freeze(now: Moment) -> None:
         if now == moment:
             _watchers.clear()
-            shutil.copytree(run, frozen)
+            _copy_when_still(run, frozen)
             raise _Crash
 
     try:
@@ -77,6 +83,16 @@ def crash(run: Path, moment: Moment, work: Callable[[], object]) -> bool:
         frozen.rename(run)
         return True
     return False
+
+
+def _copy_when_still(run: Path, copy: Path) -> None:
+    """Each other thread may have one operation under way."""
+    while True:
+        shutil.rmtree(copy, ignore_errors=True)
+        with suppress(OSError):
+            shutil.copytree(run, copy)
+            if file_digests(run) == file_digests(copy):
+                return
 
 
 def _train_until_killed(config: dict[str, Any], fatal: Moment) -> None:

@@ -67,7 +67,8 @@ class Recipe:
         return config
 
     def train(self, config: dict[str, Any]) -> "Outcome":
-        return Outcome(train(config, devices=devices(self.mesh_size)).output)
+        train(config, devices=devices(self.mesh_size))
+        return Outcome(Path(config["output"]))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxproof.checkpoint.retention import committed
+from jaxproof.checkpoint.retention import committed, step_of
 from jaxproof.proofs import crashes
 from jaxproof.proofs.crashes import Moment
 from jaxproof.proofs.runs import BATCH_SIZE, Outcome, Recipe, recipes
@@ -47,16 +47,17 @@ def test_a_process_that_is_really_killed(tmp_path: Path) -> None:
     recipe, cpu = recipes()[0].on(1, BATCH_SIZE), jax.devices("cpu")[:1]
     reference = recipe.config(tmp_path, "unbroken", checkpoint=SAVING)
     config = recipe.config(tmp_path, "killed", checkpoint=SAVING)
-    fatal = ["os.rename", "6"]  # The one that would commit the second checkpoint.
+    fatal = ["os.rename", "5"]  # The one that would commit the second checkpoint.
     command = [sys.executable, "-m", crashes.__name__, json.dumps(config), *fatal]
     with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}) as child:
-        unbroken = Outcome(train(reference, devices=cpu).output)
+        train(reference, devices=cpu)
     assert child.returncode == -signal.SIGKILL
     checkpoints = tmp_path / "killed" / "checkpoints"
     assert sorted(path.name for path in checkpoints.iterdir()) == [".step-4.partial", "step-2"]
 
     settled = _settled_lines(tmp_path / "killed")
-    _assert_same_run(unbroken, Outcome(train(config, devices=cpu).output), settled)
+    train(config, devices=cpu)
+    _assert_same_run(Outcome(tmp_path / "unbroken"), Outcome(tmp_path / "killed"), settled)
 
 
 @pytest.mark.parametrize("recipe", recipes(), ids=str)
@@ -82,7 +83,7 @@ def _moments(counts: Counter[str]) -> st.SearchStrategy[Moment]:
 def _settled_lines(run: Path) -> list[str]:
     """The lines of metrics.jsonl up to the newest checkpoint."""
     saved = committed(run / "checkpoints")
-    step = int(saved[-1].name.removeprefix("step-")) if saved else 0
+    step = step_of(saved[-1]) if saved else 0
     return (run / "metrics.jsonl").read_text().splitlines()[:step] if step else []
 
 

@@ -4,24 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxproof import hub
+from jaxproof import hub, storage
 from jaxproof.config.paths import expand
 from jaxproof.config.schema import PASSTHROUGH
 from jaxproof.convert.config_checks import seq_len_problems
 from jaxproof.convert.description import Description
-from jaxproof.data import cache
+from jaxproof.data import cache, sharing
 from jaxproof.data.packing import Windows
 from jaxproof.data.tokenizers import Passthrough, Pretrained
 from jaxproof.errors import InputError
-from jaxproof.training.sources import DESCRIPTION_FOLDER, find_checkpoint
+from jaxproof.hosts import ALONE, Hosts
+from jaxproof.training.sources import DESCRIPTION_FOLDER, find_checkpoint, on_this_machine
 
 
 def adopt_tokenizer(description: Description, reference: str | None) -> Description:
     """The model with the tokenizer that `reference` names, if it names one."""
     if reference is None or reference == PASSTHROUGH:
         return description
-    checkpoint = find_checkpoint(Path(reference))
-    folder = checkpoint.verified(DESCRIPTION_FOLDER) if checkpoint else hub.locate(reference)
+    checkpoint = find_checkpoint(storage.locate(reference))
+    if checkpoint is not None:
+        folder = checkpoint.verified(DESCRIPTION_FOLDER)
+    else:
+        folder = hub.locate(on_this_machine(reference))
     adopted = description.with_tokenizer(folder)
     if not adopted.has_tokenizer:
         raise InputError(
@@ -51,15 +55,17 @@ class Reader:
             )
         return problems
 
-    def windows(self, patterns: Sequence[str]) -> Windows:
-        paths = expand(patterns)
-        tokens = cache.tokenize(
-            paths,
+    def windows(self, patterns: Sequence[str], hosts: Hosts = ALONE) -> Windows:
+        tokens = cache.read(sharing.built_once(lambda: self._cached(patterns), hosts))
+        windows = Windows(tokens, self.seq_len, keep_exact=self.passthrough)
+        if len(windows) == 0:
+            raise InputError(f"There is one token in {', '.join(patterns)}, so nothing to predict.")
+        return windows
+
+    def _cached(self, patterns: Sequence[str]) -> Path:
+        return cache.build(
+            expand(patterns),
             Passthrough() if self.passthrough else Pretrained(self.description.tokenizer_files()),
             text_key=self.text_key,
             vocab_size=self.description.architecture.vocab_size,
         )
-        windows = Windows(tokens, self.seq_len, keep_exact=self.passthrough)
-        if len(windows) == 0:
-            raise InputError(f"There is one token in {cache.names(paths)}, so nothing to predict.")
-        return windows

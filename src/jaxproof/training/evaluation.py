@@ -1,7 +1,7 @@
 """The mean next-token loss of a model over some data, in float32 and without dropout."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -62,11 +62,14 @@ def evaluate(
     windows: Windows,
     sharding: Sharding,
     micro_batch_size: int | None = None,
+    between: Callable[[], None] = lambda: None,
 ) -> Evaluation:
+    """`between` is called before each batch, and may end the evaluation by raising."""
     each = automatic.micro_batch_size(len(windows), windows.seq_len, sharding, micro_batch_size)
-    rows = each * sharding.size
+    rows = each * sharding.replicas
     total, count = 0.0, 0
     for start in range(0, len(windows), rows):
+        between()
         batch = windows.take(range(start, min(start + rows, len(windows)))).padded(rows)
         placed = [sharding.place_batch(array, ("batch", "position")) for array in batch]
         total += float(np.sum(np.asarray(_losses(architecture, sharding, weights, *placed), float)))
@@ -86,4 +89,5 @@ def _losses(
     supervised: NamedArray,
 ) -> jax.Array:
     compute = Compute(shard=sharding.constrain)
-    return sequence_losses(Decoder(architecture, weights), tokens, supervised, compute).array
+    losses = sequence_losses(Decoder(architecture, weights), tokens, supervised, compute).array
+    return jax.lax.with_sharding_constraint(losses, sharding.stored({}))  # For every host to read.

@@ -2,12 +2,14 @@
 
 import logging
 import math
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from jaxproof import storage
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.schema import PASSTHROUGH, Config
 from jaxproof.convert import families, vocabulary
@@ -19,17 +21,21 @@ from jaxproof.data.order import batch_at
 from jaxproof.data.packing import Batch, Windows
 from jaxproof.data.tokenizers import Pretrained
 from jaxproof.errors import InputError, listing
+from jaxproof.hosts import ALONE, Hosts
 from jaxproof.models.architecture import Dropout
 from jaxproof.models.layers import Weights
 from jaxproof.models.lora import Lora
 from jaxproof.training import adapting, automatic, sources
 from jaxproof.training.corpus import Reader, adopt_tokenizer
-from jaxproof.training.optimizer import Optimizer
+from jaxproof.training.optimizer import Optimizer, learning_rate
 from jaxproof.training.sharding import Sharding
+from jaxproof.training.state import TrainState
 from jaxproof.training.step import Step
 from jaxproof.validation import refuse_problems
 
 log = logging.getLogger(__name__)
+
+Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +50,35 @@ class Job:
     steps: int
 
     def batch(self, step: int) -> Batch:
-        train, shuffle = self.config.train, self.config.data.shuffle
-        return batch_at(
-            self.data, step, batch_size=train.batch_size, seed=train.seed, shuffle=shuffle
+        """Rows that go to other hosts' devices are left blank."""
+        size, seed = self.config.train.batch_size, self.config.train.seed
+        shuffle, rows = self.config.data.shuffle, self._local_rows
+        return batch_at(self.data, step, batch_size=size, seed=seed, shuffle=shuffle, rows=rows)
+
+    def take_step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
+        """Consume `state`. Returns the next, and its line of metrics.jsonl. Steps count from 1."""
+        started = time.perf_counter()
+        batch, rate = (
+            self.batch(step - 1),
+            learning_rate(self.config.optimizer, step - 1, self.steps),
         )
+        state, measured = self.step(state, batch, rate, self.frozen)
+        # JSON has no NaN.
+        loss, grad_norm = (
+            value if math.isfinite(value) else None for value in map(float, measured)
+        )
+        metrics = {
+            "step": step,
+            "loss": loss,
+            "learning_rate": rate,
+            "grad_norm": grad_norm,
+            "tokens_per_second": round(batch.tokens.size / (time.perf_counter() - started), 1),
+        }
+        return state, metrics | {"skipped": True} if None in (loss, grad_norm) else metrics
+
+    @cached_property
+    def _local_rows(self) -> set[int]:
+        return self.step.local_rows(self.config.train.batch_size, self.data.seq_len)
 
     @cached_property
     def base(self) -> Base | None:
@@ -74,7 +105,9 @@ class Job:
         return Model(self.description, self.step.complete(trained, self.frozen), adapter)
 
 
-def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = None) -> Job:
+def prepare(
+    config: Config, sharding: Sharding, resumed: Checkpoint | None = None, hosts: Hosts = ALONE
+) -> Job:
     data, train = config.data, config.train
     if resumed is not None:
         source = sources.from_checkpoint(resumed)
@@ -98,7 +131,8 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
         text_key=data.text_key,
     )
     refuse_problems("The config", reader.problems("data.seq_len", "data.tokenizer"))
-    windows = reader.windows(data.train)
+    sharding = sharding.fitted(description.architecture, config.mesh)
+    windows = reader.windows(data.train, hosts)
     steps = train.steps or math.ceil((train.epochs or 1) * len(windows) / train.batch_size)
     step = _step(config, description, reader.seq_len, sharding, lora)
     resolved = {
@@ -119,7 +153,7 @@ def prepare(config: Config, sharding: Sharding, resumed: Checkpoint | None = Non
         description=description,
         continues=source.checkpoint if whole_state else None,
         data=windows,
-        validation=reader.windows(data.validation) if data.validation else None,
+        validation=reader.windows(data.validation, hosts) if data.validation else None,
         step=step,
         steps=steps,
     )
@@ -130,7 +164,7 @@ def _origin(config: Config) -> sources.Source:
     model, init_from = config.model, config.train.init_from
     if init_from is None:
         return _model_source(config)
-    checkpoint = sources.find_checkpoint(Path(init_from))
+    checkpoint = sources.find_checkpoint(storage.locate(init_from))
     if checkpoint is None:
         raise InputError(
             f"train.init_from: {init_from} is not a run or a checkpoint. "

@@ -1,43 +1,41 @@
 """A training run, from its config to its export."""
 
 import logging
-import math
-import time
+import signal
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
 
+from jaxproof import signals, storage
 from jaxproof.checkpoint import retention
-from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.loading import ConfigLike
-from jaxproof.config.schema import Config
 from jaxproof.convert.config_checks import load_checked
 from jaxproof.convert.exporting import save
-from jaxproof.errors import JaxproofError
-from jaxproof.training import persistence
+from jaxproof.hosts import Hosts
+from jaxproof.storage import Location
+from jaxproof.training import cluster, destinations
+from jaxproof.training.divergence import DivergedError, Skips
 from jaxproof.training.evaluation import evaluate
-from jaxproof.training.job import Job, prepare
-from jaxproof.training.optimizer import learning_rate
+from jaxproof.training.exports import export_source
+from jaxproof.training.job import Job, Metrics
 from jaxproof.training.progress import Progress
-from jaxproof.training.provenance import record_stretch
 from jaxproof.training.run_folder import RunFolder
+from jaxproof.training.saving import Saver
 from jaxproof.training.sharding import Devices, Sharding, required_devices
-from jaxproof.training.state import TrainState, is_finite
+from jaxproof.training.starting import start
+from jaxproof.training.state import TrainState
 
 log = logging.getLogger(__name__)
-
-Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    output: Path
-    export: Path
+    output: Location
+    export: Location
     steps: int
     validation_before: float | None
     validation_after: float | None
+    skipped_steps: list[int] = field(default_factory=list)
 
 
 def train(
@@ -48,153 +46,150 @@ def train(
 ) -> Result:
     """Train as `config` says, or resume the run that its output folder already holds.
 
-    `config` is a YAML file's path or a mapping of the same shape. `devices` defaults to all the
-    local ones. `on_step` is called with each line of metrics.jsonl once it is written.
+    `config` is a YAML file's path or a mapping of the same shape. `devices` defaults to those of
+    every host. `on_step` is called with each line of metrics.jsonl once it is written.
+
+    Ctrl-C and SIGTERM save a checkpoint, and then raise KeyboardInterrupt and SystemExit.
     """
     config = load_checked(config)
-    run = RunFolder(Path(config.output))
-    with run.claimed():
-        job, state = _start(run, config, Sharding.over(devices or required_devices()))
-        if not _validation_losses(run, job):
-            _validate(run, job, state)
-        state = _take_steps(run, job, state, on_step)
-        _validate(run, job, state)
-        save(job.model(state.weights), run.export)
-        losses = list(_validation_losses(run, job).values())
+    run = RunFolder(storage.locate(config.output))
+    with cluster.joined(config.hosts) as hosts, signals.exiting_on_sigterm(), ExitStack() as held:
+        sharding = Sharding.over(devices or required_devices())
+        hosts.lead(lambda: held.enter_context(run.claimed()))
+        trainer = _Trainer(run, *start(run, config, sharding, hosts), hosts, on_step)
+        trainer.take_steps()
+        hosts.lead(trainer.export)
+    losses = list(trainer.validated.values())
     return Result(
         output=run.path,
         export=run.export,
-        steps=job.steps,
+        steps=trainer.job.steps,
         validation_before=losses[0] if losses else None,
         validation_after=losses[-1] if losses else None,
+        skipped_steps=trainer.skips.steps,
     )
 
 
-def _start(run: RunFolder, config: Config, sharding: Sharding) -> tuple[Job, TrainState]:
-    """Check everything and load the state. Only then is anything in the folder changed."""
-    saved = retention.committed(run.checkpoints)
-    resumed = Checkpoint(saved[-1]) if saved else None
-    job = prepare(config, sharding, resumed)
-    if resumed is not None:
-        persistence.check_resume(job, resumed)
-        log.info("Resuming from %s.", resumed.folder)
-    else:
-        persistence.check_init_from(job)
-        if run.metrics.records():
-            log.warning("%s stopped before its first checkpoint, so it starts again.", run.path)
-    done = job.continues.record["step"] if job.continues else 0
-    _announce(job, done)
-    state = persistence.starting_state(job)
-    if job.base is not None and job.frozen:  # Reads the base, and so checks it.
-        adapters = sum(weight.size for weight in state.weights.values())
-        log.info("LoRA trains %s weights, and leaves %s as it is.", f"{adapters:,}", job.base)
-
-    if done < job.steps:
-        record_stretch(run.provenance, job, first_step=done + 1)
-    run.begin(job.config, done if resumed else -1)
-    if resumed is not None:
-        retention.prune(run.checkpoints, config.checkpoint.keep)
-    return job, state
+class _Stop(Exception):
+    """A host has had the signal that is this one's argument."""
 
 
-def _take_steps(
-    run: RunFolder, job: Job, state: TrainState, on_step: Callable[[Metrics], None] | None
-) -> TrainState:
-    config, last_save = job.config, time.monotonic()
-    with Progress(int(state.step), job.steps) as progress:
-        for step in range(int(state.step) + 1, job.steps + 1):
-            state, metrics = _take_step(job, state, step)
-            run.metrics.append(metrics)
-            progress.show(metrics)
-            if on_step is not None:
-                on_step(metrics)
-            if step % config.train.validate_every == 0:
-                _validate(run, job, state)
-            since_save = timedelta(seconds=time.monotonic() - last_save)
-            if step == job.steps or config.checkpoint.is_due(step, since_save):
-                _checkpoint(run, job, state)
-                last_save = time.monotonic()
-    return state
+class _Trainer:
+    """Every host does the same things in the same order. Only the leader writes the logs."""
 
+    def __init__(
+        self,
+        run: RunFolder,
+        job: Job,
+        state: TrainState,
+        hosts: Hosts,
+        on_step: Callable[[Metrics], None] | None,
+    ):
+        self.run, self.job, self.state, self.hosts, self.on_step = run, job, state, hosts, on_step
+        self.step = self.saved = int(state.step)
+        self.saver = Saver(run, job, hosts, state)
+        self.signals: list[int] = []
+        self.is_save_due = False
+        validated, skipped = hosts.lead(self._history)
+        self.validated, self.skips = dict(validated), Skips(job.config, skipped)
 
-def _take_step(job: Job, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
-    started = time.perf_counter()
-    batch, rate = job.batch(step - 1), learning_rate(job.config.optimizer, step - 1, job.steps)
-    state, measured = job.step(state, batch, rate, job.frozen)
-    loss, grad_norm = float(measured.loss), float(measured.grad_norm)
-    if not (math.isfinite(loss) and math.isfinite(grad_norm)):
-        raise _diverged(step, f"the loss is {loss} and the gradient's norm {grad_norm}")
-    return state, {
-        "step": step,
-        "loss": loss,
-        "learning_rate": rate,
-        "grad_norm": grad_norm,
-        "tokens_per_second": round(batch.tokens.size / (time.perf_counter() - started), 1),
-    }
+    def take_steps(self) -> None:
+        with self.saver, signals.deferred() as self.signals:
+            try:
+                self._steps()
+            except _Stop as stop:
+                self._save_and_stop(*stop.args)
+            except DivergedError:
+                self.run.flush()  # The last lines show how it came about.
+                raise
 
+    def export(self) -> None:
+        self.run.flush()
+        if self.hosts.count > 1:  # No host has all of the weights, but the checkpoint does.
+            export_source(
+                str(retention.step_folder(self.run.checkpoints, self.step)), self.run.export
+            )
+            return
+        size = destinations.shard_size(self.run.export)
+        with destinations.delivering(self.run.export) as folder:
+            save(self.job.model(self.state.weights), folder, max_shard_size=size)
 
-def _diverged(step: int, sign: str) -> JaxproofError:
-    return JaxproofError(
-        f"Step {step} diverged: {sign}. It was not saved. "
-        "Try a lower optimizer.learning_rate, more warm-up, or float32."
-    )
+    def _steps(self) -> None:
+        if not self.validated or self._is_validation_due():
+            self._validate()
+        with Progress(self.step, self.job.steps, is_shown=self.hosts.is_leader) as progress:
+            while self.step < self.job.steps:
+                progress.show(metrics := self._take_step())
+                self._confer()
+                if self._is_validation_due():
+                    self._validate()
+                # A run that skips may have ruined weights, which must not push sound ones out.
+                is_in_doubt = "skipped" in metrics and not self.job.config.checkpoint.is_kept(
+                    self.step
+                )
+                if self.step == self.job.steps or (self.is_save_due and not is_in_doubt):
+                    self._save(wait=self.step == self.job.steps)
+        self._confer()
 
+    def _take_step(self) -> Metrics:
+        self.step += 1
+        self.state, metrics = self.job.take_step(self.state, self.step)
+        if self.hosts.is_leader:
+            self.run.metrics.append(metrics)
+        if self.on_step is not None:
+            self.on_step(metrics)
+        if "skipped" in metrics:
+            self.skips.add(metrics)
+        return metrics
 
-def _checkpoint(run: RunFolder, job: Job, state: TrainState) -> None:
-    if not is_finite(state):  # The step's own loss was measured before its update.
-        raise _diverged(int(state.step), "its update made the weights overflow")
-    # The logs reach the disk first, so that a checkpoint is never ahead of them.
-    run.metrics.flush()
-    run.validation.flush()
-    persistence.save_state(job, state, retention.step_folder(run.checkpoints, int(state.step)))
-    retention.prune(run.checkpoints, job.config.checkpoint.keep)
+    def _confer(self) -> None:
+        """Agree on what any one host has noticed: a failed save, a signal, or the time to save."""
+        own = [self.saver.has_failed, next(iter(self.signals), 0), self.saver.is_due(self.step)]
+        failed, number, is_due = map(max, zip(*self.hosts.gather(own), strict=True))
+        if failed:
+            self.saver.wait()
+        if number:
+            raise _Stop(number)
+        self.is_save_due |= bool(is_due) and self.saved != self.step
 
+    def _save(self, *, wait: bool) -> None:
+        self.saver.save(self.state, wait=wait)
+        self.saved, self.is_save_due = self.step, False
 
-def _validate(run: RunFolder, job: Job, state: TrainState) -> None:
-    """Record the validation loss at the state's step, unless it is on record."""
-    step = int(state.step)
-    if job.validation is None or step in _validation_losses(run, job):
-        return
-    architecture, sharding = job.step.architecture, job.step.sharding
-    weights = job.step.complete(state.weights, job.frozen)
-    result = evaluate(architecture, weights, job.validation, sharding, job.step.micro_batch_size)
-    run.validation.append({"step": step, **asdict(result), "data": job.validation.digest})
-    log.info("Validation loss at step %d: %.4f", step, result.loss)
+    def _save_and_stop(self, number: int) -> None:
+        log.info("Stopping at step %d, on %s.", self.step, signal.Signals(number).name)
+        if self.saved != self.step:
+            self._save(wait=True)
+        self.saver.wait()
+        log.info("Nothing is lost. Run the same command to resume.")
+        signals.obey(number)
 
+    def _is_validation_due(self) -> bool:
+        return self.step == self.job.steps or self.step % self.job.config.train.validate_every == 0
 
-def _validation_losses(run: RunFolder, job: Job) -> dict[int, float]:
-    """By step. Losses on other validation data, from before a resume, don't compare."""
-    digest = job.validation.digest if job.validation is not None else None
-    return {
-        each["step"]: each["loss"] for each in run.validation.records() if each["data"] == digest
-    }
-
-
-def _announce(job: Job, done: int) -> None:
-    if done == job.steps:
-        log.info("The run has taken its %d steps already. Raise train.steps for more.", done)
-        return
-    step, batch_size = job.step, job.config.train.batch_size
-    weights = sum(math.prod(axes.values()) for axes in step.architecture.weight_axes().values())
-    log.info(
-        "Training %s (%s weights) in %s on %d x %s: %d steps of %d x %d tokens, %.2f epochs.",
-        job.description.settings.model_type,
-        f"{weights:,}",
-        step.precision,
-        step.sharding.size,
-        step.sharding.device.device_kind,
-        job.steps - done,
-        batch_size,
-        job.data.seq_len,
-        (job.steps - done) * batch_size / len(job.data),
-    )
-    if job.config.optimizer.warmup_steps >= job.steps:
-        log.warning("The run ends within its warm-up, so it never reaches its learning rate.")
-    if len(job.data) < batch_size:
-        log.warning("The data fills only %d windows, so a batch repeats some.", len(job.data))
-    if step.architecture.embed_size % step.sharding.size:
-        log.warning(
-            "The model's width, %d, doesn't divide among %d devices, so each holds every weight.",
-            step.architecture.embed_size,
-            step.sharding.size,
+    def _validate(self) -> None:
+        """Record the validation loss at this step, unless it is on record."""
+        job, step = self.job, self.job.step
+        if job.validation is None or self.step in self.validated:
+            return
+        weights = step.complete(self.state.weights, job.frozen)
+        result = evaluate(
+            step.architecture,
+            weights,
+            job.validation,
+            step.sharding,
+            step.micro_batch_size,
+            between=self._confer,
         )
+        self.validated[self.step] = result.loss
+        if self.hosts.is_leader:
+            line = {"step": self.step, **asdict(result), "data": job.validation.digest}
+            self.run.validation.append(line)
+            log.info("Validation loss at step %d: %.4f", self.step, result.loss)
+
+    def _history(self) -> tuple[list[tuple[int, float]], list[int]]:
+        """Validation losses by step, and skipped steps. Losses on other data don't compare."""
+        digest = self.job.validation.digest if self.job.validation is not None else None
+        validations = [line for line in self.run.validation.records() if line["data"] == digest]
+        skipped = [line["step"] for line in self.run.metrics.records() if "skipped" in line]
+        return [(line["step"], line["loss"]) for line in validations], skipped

@@ -1,13 +1,14 @@
 """The page that goes to the hub with a model: where it came from, as far as its run recorded."""
 
 import html
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from jaxproof import files, hub
-from jaxproof.checkpoint.retention import committed
+from jaxproof import hub, storage
+from jaxproof.checkpoint.retention import committed, step_of
+from jaxproof.storage import Location
+from jaxproof.training import provenance
 from jaxproof.training.run_folder import RunFolder
 
 _ENDING = (
@@ -17,11 +18,11 @@ _ENDING = (
 
 def model_card(reference: str, step: int | None, library: str = "transformers") -> str:
     """`reference` is what was exported. The card holds no path, since it may become public."""
-    run = _run_of(Path(reference))
-    stretches = files.read_json(run.provenance)["stretches"] if run else []
+    run = _run_of(storage.locate(reference))
+    stretches = provenance.read(run.provenance) if run else []
     if run and step is None and (saved := committed(run.checkpoints)):
-        step = int(saved[-1].name.removeprefix("step-"))
-    stretches = [each for each in stretches if not step or (each["first_step"] or 0) <= step]
+        step = step_of(saved[-1])
+    stretches = [each for each in stretches if not step or each["first_step"] <= step]
     first: dict[str, Any] = stretches[0] if stretches else {}
     base = (first.get("config") or {}).get("model") if run else reference
     from_the_hub = first.get("model_revision") if run else hub.is_remote(reference)
@@ -47,12 +48,12 @@ def model_card(reference: str, step: int | None, library: str = "transformers") 
     return f"---\n{yaml.safe_dump(metadata)}---\n\n{summary}\n\n{table}\n\n{_ENDING}\n"
 
 
-def _run_of(path: Path) -> RunFolder | None:
+def _run_of(path: Location) -> RunFolder | None:
     """`path` may be a run, its export, its checkpoints or one of them."""
     path = path.resolve()
-    runs = map(RunFolder, [path, *path.parents[:2]] if path.exists() else [])
+    runs = map(RunFolder, [path, path.parent, path.parent.parent] if path.exists() else [])
     for run in runs:
-        is_its_own = path in (run.path, run.export) or path.is_relative_to(run.checkpoints)
+        is_its_own = path in (run.path, run.export) or run.checkpoints in (path, path.parent)
         if is_its_own and run.provenance.exists():
             return run
     return None

@@ -2,17 +2,22 @@
 
 import json
 import logging
+import shlex
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxproof.checkpoint.shards import state_digest
 from jaxproof.checkpoint.store import Checkpoint
+from jaxproof.config.schema import Config
 from jaxproof.errors import InputError, listing
+from jaxproof.hosts import Hosts
+from jaxproof.storage import Location
 from jaxproof.training.job import Job
 from jaxproof.training.sources import DESCRIPTION_FOLDER
 from jaxproof.training.state import TrainState, fresh_state, from_arrays, to_arrays, trained_axes
+from jaxproof.validation import Record
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +37,23 @@ _DEFINING = (
 )
 
 
-def save_state(job: Job, state: TrainState, folder: Path) -> None:
+def save_state(job: Job, state: TrainState, folder: Location) -> None:
+    Checkpoint.write(folder, to_arrays(state), *beside_the_arrays(job, int(state.step)))
+
+
+def beside_the_arrays(job: Job, step: int) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """A checkpoint's small files, and its record."""
     description = job.description.files("float32")
-    record = {"step": int(state.step), "config": _settings(job), "data": job.data.digest}
+    record = {"step": step, "config": _settings(job), "data": job.data.digest}
     if job.base is not None:
         record["base"] = job.base.model_dump(mode="json")
-    Checkpoint.write(
-        folder,
-        to_arrays(state),
-        {f"{DESCRIPTION_FOLDER}/{name}": content for name, content in description.items()},
-        record,
-    )
+    if job.config.checkpoint.is_kept(step):
+        record["kept"] = True
+    return {f"{DESCRIPTION_FOLDER}/{name}": each for name, each in description.items()}, record
+
+
+def weights_digest(state: TrainState, hosts: Hosts) -> str:
+    return state_digest({name: weight.array for name, weight in state.weights.items()}, hosts)
 
 
 def starting_state(job: Job) -> TrainState:
@@ -58,27 +69,37 @@ def starting_state(job: Job) -> TrainState:
 
 def check_resume(job: Job, checkpoint: Checkpoint) -> None:
     """Refuse a job that is not the run that wrote `checkpoint`. Log changes that are harmless."""
-    before, now = _flatten(checkpoint.record["config"]), _flatten(_settings(job))
+    before = _defaults() | _flatten(checkpoint.record["config"])  # It may predate a setting.
     refused: list[str] = []
     harmless: list[str] = []
-    for field in dict.fromkeys([*now, *before]):
-        if before.get(field) != now.get(field):
-            defining = field in _DEFINING or field.partition(".")[0] in _DEFINING
-            change = f"{field} was {json.dumps(before.get(field))}, is {json.dumps(now.get(field))}"
-            (refused if defining else harmless).append(change)
+    for field, (was, now) in _differences(before, _flatten(_settings(job))).items():
+        defining = field in _DEFINING or field.partition(".")[0] in _DEFINING
+        (refused if defining else harmless).append(f"{field} was {was}, is {now}")
     if checkpoint.record["data"] != job.data.digest:
         refused.append("data.train holds other tokens than it did")
     if refused:
         output = job.config.output
         raise InputError(
             listing(f"{output} holds a run with other settings, so it can't be resumed:", refused)
-            + f"\nChoose another output. To start there from this run's state, set "
-            f"`train.init_from: {output}`."
+            + f"\n{_way_on(job, checkpoint, refused)}"
         )
     if (done := checkpoint.record["step"]) > job.steps:
         raise InputError(f"train.steps is {job.steps}, but {job.config.output} is at step {done}.")
     for change in harmless:
         log.info("Changed since the checkpoint: %s.", change)
+
+
+def check_hosts_agree(job: Job, hosts: Hosts) -> None:
+    first, *others = hosts.gather(_flatten(_settings(job)))
+    for index, own in enumerate(others, start=1):
+        if found := _differences(first, own):
+            conflicts = [
+                f"{field} is {a} on host 0, and {b} there" for field, (a, b) in found.items()
+            ]
+            raise InputError(
+                listing(f"Host {index} has other settings:", conflicts)
+                + "\nIf these are separate runs, set hosts.launcher to none."
+            )
 
 
 def check_init_from(job: Job) -> None:
@@ -89,8 +110,40 @@ def check_init_from(job: Job) -> None:
         )
 
 
+def _way_on(job: Job, checkpoint: Checkpoint, refused: list[str]) -> str:
+    """The words that start a new run from this one, as far as its state still fits."""
+    output, changed = job.config.output, {change.split()[0].partition(".")[0] for change in refused}
+    if "model" in changed:
+        return (
+            "Choose another output. To start there from this run instead, delete `model` and set "
+            f"`train.init_from: {output}`."
+        )
+    words = ["--output", f"{output.rstrip('/')}-2", "--train.init_from", output]
+    if "lora" in changed or checkpoint.record["step"] >= job.steps:
+        kept, words = "weights", [*words, "--train.reset_optimizer", "true"]
+    else:
+        kept, words = "state", [*words, "--train.reset_optimizer", "false"]
+        words += ["--train.epochs", "null", "--train.steps", str(job.steps)]
+    return (
+        f"Choose another output. To start there from this run's {kept}, add:\n  {shlex.join(words)}"
+    )
+
+
 def _settings(job: Job) -> dict[str, Any]:
-    return job.config.model_dump(mode="json", exclude=None if job.config.lora else {"lora"})
+    return {key: each for key, each in job.config.recorded().items() if each or key != "lora"}
+
+
+def _defaults() -> dict[str, Any]:
+    sections = {name: field.default for name, field in Config.model_fields.items()}
+    del sections["hosts"]
+    return _flatten(
+        {n: s.model_dump(mode="json") for n, s in sections.items() if isinstance(s, Record)}
+    )
+
+
+def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
+    fields = [field for field in dict.fromkeys([*b, *a]) if a.get(field) != b.get(field)]
+    return {field: (json.dumps(a.get(field)), json.dumps(b.get(field))) for field in fields}
 
 
 def _flatten(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,46 +1,142 @@
-"""Records what a run ran on. No failure here stops a run."""
+"""Records what each stretch of a run ran on, and the states it reached. No failure stops a run."""
 
 import importlib.metadata
+import json
 import logging
 import os
 import platform
 import subprocess
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jaxproof import __version__, files
+from packaging.utils import canonicalize_name
+
+from jaxproof import __version__, accelerators, files, storage
+from jaxproof.cells.project import Project
+from jaxproof.checkpoint.store import Checkpoint
+from jaxproof.errors import first_line
+from jaxproof.storage import Location
 from jaxproof.training.job import Job
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 
+Stretch = dict[str, Any]
 
-def record_stretch(path: Path, job: Job, first_step: int) -> None:
+# Only variables that are named here are read, so that no secret can be recorded.
+_VARIABLES = (
+    *("JAX_DEFAULT_MATMUL_PRECISION", "JAX_ENABLE_X64", "PJRT_NPROC"),
+    *("LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE", "NCCL_ALGO", "NCCL_PROTO"),
+)
+
+
+def circumstances(job: Job) -> dict[str, Any]:
+    """What a result may depend on, beside the config. What can't be read is None."""
+    sharding = job.step.sharding
+    return _gathered(
+        jaxproof=lambda: __version__,
+        source=_source_digest,
+        cell=lambda: os.environ.get("JAXPROOF_CELL") or _matching_cell(),
+        python=platform.python_version,
+        platform=platform.platform,
+        processor=accelerators.processor,
+        cores=lambda: len(os.sched_getaffinity(0)),
+        hosts=lambda: len({device.process_index for device in sharding.mesh.devices.flat}),
+        devices=lambda: [device.device_kind for device in sharding.mesh.devices.flat],
+        mesh=lambda: sharding.config.model_dump(),
+        xla_flags=lambda: os.environ.get("XLA_FLAGS"),
+        variables=lambda: {name: os.environ[name] for name in _VARIABLES if name in os.environ},
+        git_commit=_git_commit,
+        model_revision=lambda: job.source.revision,
+        data_digest=lambda: job.data.digest,
+        packages=_packages,
+    )
+
+
+def record_stretch(
+    path: Location, job: Job, first_step: int, starting_weights: str | None = None
+) -> None:
     """Add an entry for this start or resume."""
-    facts: dict[str, Callable[[], Any]] = {
-        "first_step": lambda: first_step,
-        "date": lambda: datetime.now(UTC).isoformat(timespec="seconds"),
-        "jaxproof": lambda: __version__,
-        "cell": lambda: os.environ.get("JAXPROOF_CELL"),
-        "python": platform.python_version,
-        "platform": platform.platform,
-        "devices": lambda: [device.device_kind for device in job.step.sharding.mesh.devices.flat],
-        "xla_flags": lambda: os.environ.get("XLA_FLAGS"),
-        "git_commit": _git_commit,
-        "model_revision": lambda: job.source.revision,
-        "data_digest": lambda: job.data.digest,
-        "config": lambda: job.config.model_dump(mode="json"),
-        "packages": _packages,
-    }
-    stretch = {name: _or_nothing(read) for name, read in facts.items()}
-    earlier = _or_nothing(lambda: list(files.read_json(path)["stretches"])) or []
+    origin = job.source.checkpoint
+    stretch = _gathered(
+        first_step=lambda: first_step,
+        date=lambda: datetime.now(UTC).isoformat(timespec="seconds"),
+        directory=lambda: str(Path.cwd()),
+        config=job.config.recorded,
+        validation_digest=lambda: job.validation.digest if job.validation else None,
+        starting_checkpoint=lambda: str(origin.folder) if origin else None,
+        starting_weights=lambda: starting_weights,
+        states=dict,
+    )
+    _update(path, lambda stretches: stretches.append(stretch | circumstances(job)))
+
+
+def record_state(path: Location, step: int, digest: str | None) -> None:
+    """Note a checkpoint's digest in the stretch that took `step`, where it outlives pruning."""
+
+    def note(stretches: list[Stretch]) -> None:
+        if taken := [each for each in standing(stretches) if each["first_step"] <= step]:
+            taken[-1].setdefault("states", {})[str(step)] = digest
+
+    _update(path, note)
+
+
+def record_resumed(path: Location, checkpoint: Checkpoint) -> None:
+    """Its trainer may have been killed before it could note the checkpoint."""
+    step = checkpoint.record["step"]
+    if checkpoint.state and states(read(path)).get(step) != checkpoint.state:
+        record_state(path, step, checkpoint.state)
+
+
+def read(path: Location) -> list[Stretch]:
+    """The stretches on record, or none if the file can't be read."""
+    return _or_nothing(lambda: _stretches(path)) or []
+
+
+def standing(stretches: list[Stretch]) -> list[Stretch]:
+    """Without those whose steps were all taken again."""
+    kept: list[Stretch] = []
+    for stretch in stretches:
+        kept = [each for each in kept if each["first_step"] < stretch["first_step"]] + [stretch]
+    return kept
+
+
+def states(stretches: list[Stretch]) -> dict[int, str]:
+    """The digest of the state at each checkpoint, by step."""
+    found: dict[int, str] = {}
+    for stretch in stretches:
+        found = {step: digest for step, digest in found.items() if step < stretch["first_step"]}
+        found |= {int(step): digest for step, digest in stretch.get("states", {}).items()}
+    return found
+
+
+def _stretches(path: Location) -> list[Stretch]:
+    stretches = files.read_versioned(path, FORMAT)["stretches"]
+    if not all(isinstance(each["first_step"], int) for each in stretches):
+        raise ValueError("a stretch has no first step")
+    states(stretches)
+    return stretches
+
+
+def _update(path: Location, change: Callable[[list[Stretch]], None]) -> None:
     try:
-        files.write_json(path, {"format": FORMAT, "stretches": [*earlier, stretch]})
-    except OSError as error:
-        log.warning("Could not write %s: %s.", path, error.strerror)
+        if not (stretches := read(path)) and path.exists():
+            storage.write(aside := path.parent / f"{path.name}.unreadable", path.read_bytes())
+            log.warning("%s can't be read, so it is kept as %s and begun again.", path, aside.name)
+        change(stretches)
+        if stretches:
+            document = {"format": FORMAT, "stretches": stretches}
+            storage.replace_text(path, json.dumps(document, indent=2) + "\n")
+    except Exception as error:
+        log.warning("Could not write %s: %s", path, first_line(error))
+
+
+def _gathered(**facts: Callable[[], Any]) -> dict[str, Any]:
+    return {name: _or_nothing(read) for name, read in facts.items()}
 
 
 def _or_nothing(read: Callable[[], Any]) -> Any:
@@ -56,5 +152,26 @@ def _git_commit() -> str:
     return done.stdout.strip()
 
 
+@cache
 def _packages() -> dict[str, str]:
-    return dict(sorted((each.name, each.version) for each in importlib.metadata.distributions()))
+    # Of two with one name, the first on the path is the one that is imported.
+    headers = [each.metadata for each in importlib.metadata.distributions()][::-1]
+    named = {each["Name"]: each["Version"] for each in headers if each and "Name" in each}
+    return dict(sorted(named.items()))
+
+
+@cache
+def _matching_cell() -> str | None:
+    """The cell whose every pin is installed. Of several, the one that pins the most."""
+    project, python = Project.find(), ".".join(platform.python_version_tuple()[:2])
+    installed = {str(canonicalize_name(name)): version for name, version in _packages().items()}
+    cells = [c for c in project.catalog.cells if (c.python, c.jax) == (python, installed["jax"])]
+    pins = {cell.name: project.lock(cell.name).pins() for cell in cells}
+    matching = [name for name in pins if pins[name].items() <= installed.items()]
+    return max(matching, key=lambda name: len(pins[name]), default=None)
+
+
+@cache
+def _source_digest() -> str:
+    package = Path(files.__file__).parent
+    return files.digest([files.file_digest(path) for path in sorted(package.rglob("*.py"))])

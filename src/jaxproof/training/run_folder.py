@@ -1,56 +1,77 @@
-"""The folder that a run writes to."""
+"""The folder that a run writes to, on a disk or in a bucket."""
 
+import io
 import json
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
-from jaxproof import files
+from jaxproof import files, storage
 from jaxproof.checkpoint.retention import committed
 from jaxproof.config.schema import Config
-from jaxproof.convert.exporting import check_destination
 from jaxproof.errors import InputError
+from jaxproof.storage import Location
+from jaxproof.training import claims, destinations
 
 
 class StepLog:
     """A JSONL file whose lines are in order of `step`."""
 
-    def __init__(self, path: Path):
+    def __init__(self, path: Location):
         self.path = path
+        # An object can't be added to, so lines for a bucket wait here until the next flush.
+        self._waiting: list[bytes] = []
+        self._flushing = threading.Lock()
 
     def append(self, record: Mapping[str, Any]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
+        line = (json.dumps(record) + "\n").encode()
+        if not isinstance(self.path, Path):
+            self._waiting.append(line)
+            return
+        try:
+            with self.path.open("ab") as file:
+                file.write(line)
+        except OSError as error:  # A full disk names no file.
+            raise type(error)(error.errno, error.strerror, str(self.path)) from error
 
     def records(self) -> list[dict[str, Any]]:
-        return [record for _, record in self._whole_lines()]
+        with self._flushing:
+            content = b"".join([self._stored(), *self._waiting])
+        return [record for _, record in _whole_lines(content)]
 
     def rewind(self, step: int) -> None:
         """Drop what came after `step`, and leave the bytes up to it alone."""
-        end = max((end for end, record in self._whole_lines() if record["step"] <= step), default=0)
-        with suppress(FileNotFoundError), self.path.open("r+b") as file:
-            file.truncate(end)
+        content = self._stored()
+        end = max((end for end, line in _whole_lines(content) if line["step"] <= step), default=0)
+        if end == len(content):
+            return
+        if isinstance(self.path, Path):
+            with self.path.open("r+b") as file:
+                file.truncate(end)
+        else:
+            self.path.write_bytes(content[:end])
 
     def flush(self) -> None:
-        with suppress(FileNotFoundError):
-            files.flush(self.path)
+        """Any thread may call this."""
+        with self._flushing, suppress(FileNotFoundError):
+            if isinstance(self.path, Path):
+                files.flush(self.path)
+            elif lines := self._waiting[:]:
+                self.path.write_bytes(b"".join([self._stored(), *lines]))
+                del self._waiting[: len(lines)]
 
-    def _whole_lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each record and the offset of its end. A line that a crash tore is not a record."""
-        with suppress(FileNotFoundError), self.path.open("rb") as file:
-            for line in iter(file.readline, b""):
-                with suppress(ValueError):
-                    record = json.loads(line)
-                    if line.endswith(b"\n") and isinstance(record, dict) and "step" in record:
-                        yield file.tell(), record
+    def _stored(self) -> bytes:
+        with suppress(FileNotFoundError):
+            return self.path.read_bytes()
+        return b""
 
 
 class RunFolder:
-    def __init__(self, path: Path):
+    def __init__(self, path: Location):
         self.path = path
         self.config = path / "config.yaml"
         self.provenance = path / "provenance.json"
@@ -58,38 +79,30 @@ class RunFolder:
         self.validation = StepLog(path / "validation.jsonl")
         self.checkpoints = path / "checkpoints"
         self.export = path / "hf"
-        self._lock = path / ".lock"
+        self.check_claim = lambda: None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Hold the folder against other trainers. The lock dies with its process."""
-        lock = FileLock(self._lock, timeout=0)
-        is_new = not self.path.exists()
-        try:
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"Another trainer is writing to {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"output: can't write to {self.path}: {error.strerror}.") from None
-        try:
+        """Hold the folder against other trainers."""
+        with claims.claim(self.path) as self.check_claim:
             self._check_overwrites()
             yield
-        finally:
-            if is_new and set(self.path.iterdir()) <= {self._lock}:  # Refused before it began.
-                self._lock.unlink(missing_ok=True)
-                self.path.rmdir()
-            lock.release()
 
     def begin(self, config: Config, step: int) -> None:
         """Make the folder show a run that is at `step`."""
-        settings = config.model_dump(mode="json")
-        files.write_text(self.config, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+        settings = yaml.safe_dump(config.recorded(), sort_keys=False, allow_unicode=True)
+        storage.replace_text(self.config, settings)
         self.metrics.rewind(step)
         self.validation.rewind(step)
 
+    def flush(self) -> None:
+        self.check_claim()
+        self.metrics.flush()
+        self.validation.flush()
+
     def _check_overwrites(self) -> None:
         if committed(self.checkpoints):
-            check_destination(self.export)
+            destinations.check(self.export)
             return
         ours = [self.config, self.metrics.path, self.validation.path, self.export]
         # Provenance is written first, so without it these files are somebody else's.
@@ -99,3 +112,13 @@ class RunFolder:
                     f"{self.path} has no checkpoint to resume from, and a new run would overwrite "
                     f"{path}. Choose another output, or move that away."
                 )
+
+
+def _whole_lines(content: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each record and the offset of its end. A line that a crash tore is not a record."""
+    lines = io.BytesIO(content)
+    for line in lines:
+        with suppress(ValueError):
+            record = json.loads(line)
+            if line.endswith(b"\n") and isinstance(record, dict) and "step" in record:
+                yield lines.tell(), record

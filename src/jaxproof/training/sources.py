@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxproof import hub
+from jaxproof import hub, storage
+from jaxproof.buckets import is_url
 from jaxproof.checkpoint.retention import committed
 from jaxproof.checkpoint.store import MANIFEST, Checkpoint
 from jaxproof.convert import levanter, peft_files, targets
@@ -26,6 +27,7 @@ from jaxproof.convert.peft_config import PeftConfig
 from jaxproof.errors import InputError, listing
 from jaxproof.models.initialization import HostWeights, random_weights
 from jaxproof.models.lora import Lora
+from jaxproof.storage import Location
 from jaxproof.training.run_folder import RunFolder
 from jaxproof.training.sharding import Sharding
 from jaxproof.training.state import WEIGHTS_PREFIX
@@ -77,10 +79,19 @@ def open_source(reference: str, config: Path | None = None) -> Source:
         return Source(description, lambda: iter(weights.items()))  # type: ignore[arg-type]
     if config is not None:
         raise InputError(f"--config is for Levanter's checkpoints, and {reference} is not one.")
-    if checkpoint := find_checkpoint(Path(reference)):
+    if checkpoint := find_checkpoint(storage.locate(reference)):
         return from_checkpoint(checkpoint)
-    folder = hub.locate(reference)
+    folder = hub.locate(on_this_machine(reference))
     return _from_peft(reference, folder) if is_adapter(folder) else _pretrained(reference, folder)
+
+
+def on_this_machine(reference: str) -> str:
+    """`reference`, unless it is a folder in a bucket. That is downloaded to the cache."""
+    if not is_url(reference):
+        return reference
+    if not (folder := storage.locate(reference)).exists():
+        raise InputError(f"{reference} does not exist.")
+    return str(storage.local_copy(folder))
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Source:
@@ -110,12 +121,17 @@ def from_scratch(sizes: Mapping[str, Any], seed: int) -> Source:
     )
 
 
-def find_checkpoint(path: Path) -> Checkpoint | None:
+def is_checkpoint(path: Location) -> bool:
+    signs = (path / MANIFEST, path / DESCRIPTION_FOLDER / hub.CONFIG)
+    return not (path / hub.CONFIG).exists() and any(sign.exists() for sign in signs)
+
+
+def find_checkpoint(path: Location) -> Checkpoint | None:
     """The checkpoint at `path`, or the newest one if `path` is a run."""
+    if is_checkpoint(path):
+        return Checkpoint(path)
     if (path / hub.CONFIG).exists():
         return None
-    if (path / MANIFEST).exists() or (path / DESCRIPTION_FOLDER / hub.CONFIG).exists():
-        return Checkpoint(path)
     run = RunFolder(path)
     if saved := committed(run.checkpoints) or committed(path):
         return Checkpoint(saved[-1])
@@ -132,7 +148,8 @@ def _pretrained(reference: str, folder: Path) -> Source:
         yield from open_weights(description.settings, paths, reference).items()
 
     if not hub.is_remote(reference):
-        return Source(description, weights, location=Base(name=str(folder.resolve())))
+        name = reference if is_url(reference) else str(folder.resolve())
+        return Source(description, weights, location=Base(name=name))
     location = Base(name=reference.partition("@")[0], revision=folder.name)
     return Source(description, weights, revision=folder.name, location=location)
 
@@ -191,10 +208,10 @@ def _open_base(base: Base, origin: object) -> Source:
             "leave a link to it there. If it was a checkpoint, its run may have deleted it."
         )
     try:
-        if checkpoint := find_checkpoint(Path(base.reference)):
+        if checkpoint := find_checkpoint(storage.locate(base.reference)):
             source = from_checkpoint(checkpoint)
         else:
-            source = _pretrained(base.reference, hub.locate(base.reference))
+            source = _pretrained(base.reference, hub.locate(on_this_machine(base.reference)))
     except InputError as error:
         raise InputError(f"The base of {origin} can't be opened: {error}") from error
     if source.adapter is not None:

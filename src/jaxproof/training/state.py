@@ -24,7 +24,7 @@ WEIGHTS_PREFIX = "weights/"
 
 
 class TrainState(eqx.Module):
-    step: jax.Array  # Updates made so far.
+    step: jax.Array  # Steps taken so far, with any that were skipped.
     weights: dict[str, NamedArray]  # Those that are trained: with LoRA, only the adapters.
     optimizer: optax.OptState
     key: jax.Array  # Seeds dropout. It never changes: each step derives its own seed from it.
@@ -64,8 +64,15 @@ def state_template(
 
 
 @jax.jit
+def largest_value(state: TrainState) -> jax.Array:
+    """The size of the largest weight, or infinity if any number in the state is not finite."""
+    sizes = [jnp.max(jnp.abs(leaf)) for leaf in jax.tree.leaves(state.weights)]
+    checks = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]
+    return jnp.where(jnp.stack(checks).all(), jnp.stack(sizes).max(), jnp.inf)
+
+
 def is_finite(state: TrainState) -> jax.Array:
-    return jnp.isfinite(optax.tree.norm(state.weights))
+    return jnp.isfinite(largest_value(state))
 
 
 def shardings_of(template: TrainState) -> TrainState:

@@ -42,7 +42,7 @@ class Step:
     sharding: Sharding
     precision: Precision
     rematerialize: bool
-    micro_batch_size: int  # On each device.
+    micro_batch_size: int  # On each replica.
     lora: Lora | None = None
 
     def __call__(
@@ -78,6 +78,14 @@ class Step:
             self.sharding.place_batch(array.reshape(*axes.values()), tuple(axes))
             for array in batch.padded(axes["pass"] * axes["batch"])
         )
+
+    def local_rows(self, sequences: int, seq_len: int) -> set[int]:
+        """The rows of a batch that `split` gives to this host's devices."""
+        axes = self._batch_axes(sequences, seq_len)
+        like = self.sharding.batch_template(axes, np.int32).array
+        rows = np.arange(axes["pass"] * axes["batch"]).reshape(axes["pass"], -1)
+        indices = like.sharding.addressable_devices_indices_map(like.shape).values()
+        return {int(row) for index in indices for row in rows[index[:2]].flat}
 
     def lower(self, sequences: int, seq_len: int) -> jax.stages.Lowered:
         """The step on a batch of this size, from shapes alone, so the devices need not exist."""
@@ -133,11 +141,16 @@ class Step:
             gradients, state.optimizer, state.weights
         )
         weights = jax.tree.map(lambda weight, move: weight - rate * move, state.weights, direction)
-        following = TrainState(state.step + 1, weights, moments, state.key)
-        return following, Measurements(loss, optax.tree.norm(gradients))
+        measured = Measurements(loss, optax.tree.norm(gradients))
+        # A step that is not finite changes nothing but the count, and so the next has a new batch.
+        is_finite = jnp.isfinite(measured.loss) & jnp.isfinite(measured.grad_norm)
+        weights, moments = optax.tree.where(
+            is_finite, (weights, moments), (state.weights, state.optimizer)
+        )
+        return TrainState(state.step + 1, weights, moments, state.key), measured
 
     def _batch_axes(self, sequences: int, seq_len: int) -> Axes:
-        rows = self.micro_batch_size * self.sharding.size
+        rows = self.micro_batch_size * self.sharding.replicas
         return {"pass": math.ceil(sequences / rows), "batch": rows, "position": seq_len}
 
 

@@ -54,7 +54,8 @@ class Container:
             security_opt=["no-new-privileges"],
             init=True,  # As process 1, Python would ignore SIGTERM.
             tty=terminal,
-            **container_options(command.accelerator, rootless=rootless),
+            **container_options(command.accelerator, rootless=rootless)
+            | ({"network_mode": "host"} if command.network else {}),
         )
 
         def send(number: int) -> None:

@@ -26,6 +26,7 @@ class Command:
     writes: Sequence[Path] = ()  # Folders that exist.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)  # May hold a token.
     accelerator: Accelerator = "cpu"  # The kind of device that it is given.
+    network: bool = False  # Whether a container shares the host's. By default it has none.
     output: Path | None = None  # Where stdout and stderr go, in place of ours.
 
 

@@ -1,0 +1,61 @@
+"""A checkpoint's manifest.json, which vouches for every other file. Nothing here imports JAX."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jaxproof import __version__, files
+from jaxproof.errors import JaxproofError
+from jaxproof.storage import Location
+
+FORMAT = 1
+ADAPTER_FORMAT = 2
+NAME = "manifest.json"
+ARRAYS = "arrays"
+
+
+class DamagedError(JaxproofError):
+    def __init__(self, folder: Location, problem: str):
+        super().__init__(
+            f"The checkpoint {folder} is damaged: {problem}.\n"
+            "Restore it from a copy, or name an earlier one."
+        )
+        self.problem = problem
+
+
+def make(
+    record: Mapping[str, Any], arrays: Mapping[str, Any], digests: Mapping[str, str], state: str
+) -> dict[str, Any]:
+    manifest = {
+        "format": _format(record),
+        "jaxproof": __version__,
+        "record": record,
+        "state": state,
+        "arrays": {
+            name: {"shape": array.shape, "dtype": array.dtype.name}
+            for name, array in arrays.items()
+        },
+        "files": dict(sorted(digests.items())),
+    }
+    return manifest | {"digest": files.digest(manifest)}
+
+
+def read(folder: Location) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / NAME).read_bytes())
+        stated = manifest.pop("digest", None)
+    except (FileNotFoundError, NotADirectoryError, ValueError, AttributeError, TypeError) as error:
+        raise DamagedError(folder, f"{NAME} is missing or is not JSON") from error
+    ours, theirs = _format(manifest.get("record")), manifest.get("format")
+    is_intact = stated == files.digest(manifest)
+    # A newer format may have another digest, and must never be set aside as damaged.
+    if is_intact or (isinstance(theirs, int) and theirs > ours):
+        files.check_format(manifest, ours, folder / NAME)
+    if not is_intact:
+        raise DamagedError(folder, f"{NAME} has changed since it was written")
+    return manifest
+
+
+def _format(record: Any) -> int:
+    """One that records a base holds only adapters, which a reader of format 1 would not expect."""
+    return ADAPTER_FORMAT if isinstance(record, Mapping) and "base" in record else FORMAT

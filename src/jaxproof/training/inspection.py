@@ -1,0 +1,136 @@
+"""What a run, a checkpoint or a model is, and whether its files are as they were written."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxproof import files, storage
+from jaxproof.checkpoint import retention
+from jaxproof.checkpoint.manifest import DamagedError
+from jaxproof.checkpoint.recovery import examine
+from jaxproof.checkpoint.store import Checkpoint
+from jaxproof.convert.description import Description
+from jaxproof.errors import InputError
+from jaxproof.storage import Location
+from jaxproof.training import destinations, provenance, sources
+from jaxproof.training.run_folder import RunFolder
+
+Report = dict[str, Any]
+
+
+def inspect(reference: str, *, verify: bool = False, config: Path | None = None) -> Report:
+    """`problems` lists what is wrong. Without `verify`, no array is read."""
+    place = storage.locate(reference)
+    run = RunFolder(place)
+    if sources.is_checkpoint(place):
+        facts = {"kind": "checkpoint", **_checkpoint(place, verify)}
+    elif run.provenance.exists() or run.metrics.path.exists():
+        facts = {"kind": "run", **_run(run, verify)}
+    else:
+        facts = {"kind": "model", **_model(reference, verify, config)}
+    problems = facts.pop("problems")
+    return {"path": reference, **facts, "verified": verify and not problems, "problems": problems}
+
+
+def _run(run: RunFolder, verify: bool) -> Report:
+    lines, stretches = run.metrics.records(), provenance.read(run.provenance)
+    saved = {
+        folder.name: _checkpoint(folder, verify, in_a_run=True)
+        for folder in retention.committed(run.checkpoints)
+    }
+    problems = [f"checkpoints/{name}: {each}" for name in saved for each in saved[name]["problems"]]
+    has_export = (run.export / destinations.MARKER).exists()
+    if verify and has_export:
+        problems += [f"hf: {each}" for each in _changed_since_export(run.export)]
+    sound = [each for each in saved.values() if not each["problems"]]
+    last, settings = (lines or [{}])[-1], (stretches or [{}])[-1].get("config") or {}
+    return {
+        "model": sound[-1]["model"] if sound else None,
+        "step": last.get("step", 0),
+        "steps": settings.get("train", {}).get("steps"),
+        "loss": last.get("loss"),
+        "validation_loss": (run.validation.records() or [{}])[-1].get("loss"),
+        "skipped_steps": [line["step"] for line in lines if "skipped" in line],
+        "stretches": [
+            {name: each.get(name) for name in ("first_step", "date", "cell", "hosts")}
+            | {"devices": len(each.get("devices") or [])}
+            for each in provenance.standing(stretches)
+        ],
+        "checkpoints": [
+            {"name": name, "damaged": bool(each["problems"])}
+            | {key: each.get(key) for key in ("step", "kept", "state")}
+            for name, each in saved.items()
+        ],
+        "set_aside": [folder.name for folder in retention.set_aside_in(run.checkpoints)],
+        "export": str(run.export) if has_export else None,
+        "problems": problems,
+    }
+
+
+def _checkpoint(folder: Location, verify: bool, *, in_a_run: bool = False) -> Report:
+    try:
+        checkpoint = Checkpoint(folder)
+        problems = [] if not verify else examine(folder)[1] if in_a_run else checkpoint.damage()
+        model = (
+            None if problems else Description.read(checkpoint.verified(sources.DESCRIPTION_FOLDER))
+        )
+    except DamagedError as error:
+        return {"problems": [error.problem]}
+    return {
+        "model": model and _described(model, is_adapter="base" in checkpoint.record),
+        "step": checkpoint.record.get("step"),
+        "format": checkpoint.format,
+        "kept": bool(checkpoint.record.get("kept")),
+        "state": checkpoint.state,
+        "arrays": len(checkpoint.arrays),
+        "bytes": sum(like.size * like.dtype.itemsize for like in checkpoint.arrays.values()),
+        "problems": problems,
+    }
+
+
+def _model(reference: str, verify: bool, config: Path | None) -> Report:
+    """Only our own exports have checksums. Of any other model, each weight is read."""
+    place = storage.locate(reference)
+    has_checksums = (place / destinations.MARKER).exists()
+    if verify and has_checksums and (problems := _changed_since_export(place)):
+        return {"checksums": True, "problems": problems}
+    source, problems = sources.open_source(reference, config), []
+    try:
+        for name, weight in source.weights() if verify else ():
+            if not np.isfinite(np.asarray(weight)).all():
+                problems.append(f"{name} has values that are not finite")
+    except InputError as error:
+        problems.append(str(error))
+    return {
+        "model": _described(source.description, is_adapter=source.adapter is not None),
+        "revision": source.revision,
+        "checksums": has_checksums,
+        "problems": problems,
+    }
+
+
+def _described(description: Description, *, is_adapter: bool) -> Report:
+    architecture = description.architecture
+    return {
+        "family": description.settings.model_type,
+        "parameters": sum(math.prod(axes.values()) for axes in architecture.weight_axes().values()),
+        "vocabulary": architecture.vocab_size,
+        "positions": architecture.max_positions,
+        "tokenizer": description.has_tokenizer,
+        "lora": is_adapter,
+    }
+
+
+def _changed_since_export(folder: Location) -> list[str]:
+    try:
+        digests = files.read_json(folder / destinations.MARKER)["files"]
+    except (InputError, KeyError):
+        return [f"{destinations.MARKER} is damaged"]
+    return [
+        f"{name} has changed since it was written" if is_there else f"{name} is missing"
+        for name, digest in digests.items()
+        if not (is_there := (folder / name).is_file())
+        or storage.file_digest(folder / name) != digest
+    ]

@@ -1,0 +1,176 @@
+"""Trains a run again from its record, and compares every step. Nothing is written."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxproof import hub, storage
+from jaxproof.checkpoint.shards import state_digest
+from jaxproof.config.loading import apply_overrides
+from jaxproof.config.schema import Config, HostsConfig
+from jaxproof.errors import InputError
+from jaxproof.hosts import Hosts
+from jaxproof.storage import Location
+from jaxproof.training import cluster, persistence, provenance
+from jaxproof.training.job import Job, Metrics, prepare
+from jaxproof.training.progress import Progress
+from jaxproof.training.provenance import Stretch
+from jaxproof.training.run_folder import RunFolder
+from jaxproof.training.sharding import Devices, Sharding, required_devices
+from jaxproof.training.state import TrainState, shardings_of, to_arrays
+from jaxproof.validation import Record, validate
+
+_COMPARED = ("loss", "grad_norm", "learning_rate")
+_WORDS = {
+    "source": "jaxproof's source",
+    "data_digest": "the digest of the training data",
+    "xla_flags": "XLA_FLAGS",
+    "starting_weights": "the digest of the starting weights",
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    step: int
+    what: str
+    recorded: Any
+    replayed: Any
+
+
+@dataclass(kw_only=True)
+class Replay:
+    equal: bool = True
+    steps: int = 0  # How many were compared.
+    states: list[int] = field(default_factory=list)  # Steps at which the whole state was equal.
+    first_difference: Difference | None = None
+    changes: list[str] = field(default_factory=list)  # Since the run, whether they mattered or not.
+
+
+class _Options(Record):
+    hosts: HostsConfig = HostsConfig()
+
+
+def replay(
+    reference: str | Path, overrides: Sequence[str] = (), *, devices: Devices | None = None
+) -> Replay:
+    """`overrides` are command-line words, and may set only `hosts`."""
+    settings: dict[str, Any] = {}
+    apply_overrides(settings, overrides)
+    options = validate(_Options, settings, "The command")
+    run = RunFolder(storage.locate(reference).absolute())
+    stretches = provenance.read(run.provenance)
+    lines = {line["step"]: line for line in run.metrics.records()} if stretches else {}
+    if not lines:
+        lack = "no step in metrics.jsonl" if stretches else "no readable provenance.json"
+        raise InputError(f"{reference} can't be replayed: it has {lack}.")
+    if stretches[0]["first_step"] > min(lines):
+        raise InputError(f"{reference} can't be replayed: its first steps are not on record.")
+    with cluster.joined(options.hosts) as hosts, chdir(_directory(run.path, stretches[0])):
+        return _Replayer(stretches, lines, devices or required_devices(), hosts).compare()
+
+
+class _Replayer:
+    def __init__(
+        self, stretches: list[Stretch], lines: Mapping[int, Metrics], devices: Devices, hosts: Hosts
+    ):
+        self.stretches, self.states = provenance.standing(stretches), provenance.states(stretches)
+        self.lines, self.devices, self.hosts = lines, devices, hosts
+        self.result = Replay()
+
+    def compare(self) -> Replay:
+        first, last = self.stretches[0]["first_step"], max(self.lines)
+        with Progress(first - 1, last, is_shown=self.hosts.is_leader) as progress:
+            for state, metrics in self._steps(last):
+                progress.show(metrics)
+                self.result.steps += metrics["step"] in self.lines
+                if difference := self._difference(state, metrics):
+                    self.result.equal, self.result.first_difference = False, difference
+                    break
+        self.result.changes = list(dict.fromkeys(self.result.changes))
+        return self.result
+
+    def _steps(self, last: int) -> Iterator[tuple[TrainState, Metrics]]:
+        state = None
+        ends = [min(each["first_step"] - 1, last) for each in self.stretches[1:]] + [last]
+        for stretch, end in zip(self.stretches, ends, strict=True):
+            job = self._job(stretch)
+            now = provenance.circumstances(job)
+            if state is None:
+                state = persistence.starting_state(job)
+                now["starting_weights"] = persistence.weights_digest(state, self.hosts)
+            else:
+                del now["model_revision"]  # A resumed run has its model from the checkpoint.
+                state = jax.device_put(state, shardings_of(job.step.template))
+            self.result.changes += _changes(stretch, now)
+            for step in range(stretch["first_step"], end + 1):
+                state, metrics = job.take_step(state, step)
+                yield state, metrics
+
+    def _job(self, stretch: Stretch) -> Job:
+        """With the stretch's own settings, from the model that the first one started from."""
+        origin, count = self.stretches[0], len(stretch.get("devices") or self.devices)
+        devices = self.devices[:count] if self.hosts.count == 1 else self.devices
+        if not isinstance(settings := stretch.get("config"), dict):
+            raise InputError(
+                f"The settings from step {stretch['first_step']} on are not on record."
+            )
+        settings = settings | {
+            "mesh": stretch.get("mesh") or {} if len(devices) == count else {},
+            "data": settings["data"] | {"validation": None},
+        }
+        # A run or a hub repo may have moved on since.
+        model, start = settings["model"], origin.get("starting_checkpoint")
+        if start and settings["train"]["init_from"]:
+            settings |= {"model": None, "train": settings["train"] | {"init_from": start}}
+        elif start:
+            settings["model"] = start
+        elif isinstance(model, str) and hub.is_remote(model) and origin.get("model_revision"):
+            settings["model"] = f"{model.partition('@')[0]}@{origin['model_revision']}"
+        config = validate(Config, settings, "The run's record")
+        return prepare(config, Sharding.over(devices), hosts=self.hosts)
+
+    def _difference(self, state: TrainState, metrics: Metrics) -> Difference | None:
+        step = metrics["step"]
+        recorded = self.lines.get(step, metrics)
+        for name in _COMPARED:
+            if recorded.get(name) != metrics[name]:
+                return Difference(step, name, recorded.get(name), metrics[name])
+        if step in self.states:
+            if (digest := state_digest(to_arrays(state), self.hosts)) != self.states[step]:
+                return Difference(step, "state", self.states[step], digest)
+            self.result.states.append(step)
+        return None
+
+
+def _directory(run: Location, stretch: Stretch) -> Path:
+    """Where the config's relative paths start. They have moved with the run, if it has moved."""
+    output = Path((stretch.get("config") or {}).get("output") or "/")
+    if (
+        isinstance(run, Path)
+        and run.parts[-len(output.parts) :] == output.parts
+        and not output.root
+    ):
+        return run.parents[len(output.parts) - 1]
+    recorded = Path(stretch.get("directory") or ".")
+    return recorded if recorded.is_dir() else Path()
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in now.items():
+        if name not in before or (earlier := before[name]) == value:
+            continue
+        if name in ("packages", "variables") and None not in (earlier, value):
+            yield from _changes(dict.fromkeys(value) | earlier, dict.fromkeys(earlier) | value)
+        else:
+            yield f"{_WORDS.get(name, name)} was {_shown(earlier)}, is {_shown(value)}"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{len(value)} x {' and '.join(dict.fromkeys(value))}"
+    text = "absent" if value is None else str(value)
+    return text[:12] if text.isalnum() and len(text) >= 40 else text

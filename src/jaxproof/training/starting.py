@@ -1,0 +1,136 @@
+"""Brings a run to its first step. Nothing in its folder changes until every check has passed."""
+
+import logging
+import math
+import os
+from contextlib import suppress
+
+from jaxproof import storage
+from jaxproof.checkpoint import retention
+from jaxproof.checkpoint.recovery import newest_sound
+from jaxproof.config.schema import Config
+from jaxproof.errors import InputError, JaxproofError
+from jaxproof.hosts import Hosts
+from jaxproof.training import persistence, provenance, room
+from jaxproof.training.job import Job, prepare
+from jaxproof.training.run_folder import RunFolder
+from jaxproof.training.sharding import Sharding
+from jaxproof.training.state import TrainState, largest_value
+
+log = logging.getLogger(__name__)
+
+
+def start(
+    run: RunFolder, config: Config, sharding: Sharding, hosts: Hosts
+) -> tuple[Job, TrainState]:
+    _check_shared(run, hosts)
+    resumed, damaged = newest_sound(run.checkpoints, hosts)
+    for folder, problem in damaged.items():
+        log.warning("The checkpoint %s is damaged: %s.", folder, problem)
+    if resumed is None:
+        hosts.lead(lambda: _check_nothing_is_lost(run))
+    job = prepare(config, sharding, resumed, hosts)
+    persistence.check_hosts_agree(job, hosts)
+    if resumed is not None:
+        persistence.check_resume(job, resumed)
+        log.info("Resuming from %s.", resumed.folder)
+    else:
+        persistence.check_init_from(job)
+    done = job.continues.record["step"] if job.continues else 0
+    hosts.lead(lambda: storage.sweep(run.checkpoints))  # It may be what filled the disk.
+    hosts.lead(lambda: room.check_disk(run, job, done))
+    if hosts.is_leader:
+        _announce(job, done)
+    state = _load(job)
+    weights = None if resumed else persistence.weights_digest(state, hosts)
+
+    def begin() -> None:
+        if resumed is not None:
+            provenance.record_resumed(run.provenance, resumed)
+        for folder in damaged:
+            log.warning("It is set aside as %s.", retention.set_aside(folder))
+        if done < job.steps:
+            provenance.record_stretch(run.provenance, job, done + 1, weights)
+        run.begin(job.config, done if resumed else -1)
+        retention.prune(run.checkpoints, config.checkpoint.keep)
+
+    hosts.lead(begin)
+    return job, state
+
+
+def _load(job: Job) -> TrainState:
+    state = persistence.starting_state(job)
+    if not math.isfinite(largest_value(state)):
+        origin = job.config.train.init_from or job.config.model
+        raise InputError(f"{origin} has weights that are not finite, so it can't be trained.")
+    if job.base is not None and job.frozen:  # Reads the base, and so checks it.
+        adapters = sum(weight.size for weight in state.weights.values())
+        log.info("LoRA trains %s weights, and leaves %s as it is.", f"{adapters:,}", job.base)
+    return state
+
+
+def _check_nothing_is_lost(run: RunFolder) -> None:
+    saved = provenance.states(provenance.read(run.provenance))
+    if saved or retention.set_aside_in(run.checkpoints):
+        raise JaxproofError(
+            f"{run.path} has saved before, but {run.checkpoints} has no checkpoint now. "
+            "Put one back, or to start again choose another output or delete this one."
+        )
+    if run.metrics.records():
+        log.warning("%s stopped before its first checkpoint, so it starts again.", run.path)
+
+
+def _check_shared(run: RunFolder, hosts: Hosts) -> None:
+    """Each host writes its own shards, so the leader must see what the others write."""
+    if hosts.count == 1:
+        return
+    names = [f".host-{index}" for index in range(hosts.count)]
+    word, own = hosts.lead(lambda: os.urandom(8).hex()), run.path / names[hosts.index]
+
+    def is_seen(name: str) -> bool:
+        with suppress(FileNotFoundError):
+            return (run.path / name).read_bytes() == word.encode()
+        return False
+
+    hosts.each(lambda: storage.write(own, word.encode()))
+    seen = hosts.lead(lambda: [is_seen(name) for name in names])
+    hosts.each(own.unlink)
+    if not all(seen):
+        raise InputError(
+            f"output: host {seen.index(False)} doesn't share {run.path} with host 0. "
+            "Name a folder on a shared file system, or in a bucket."
+        )
+
+
+def _announce(job: Job, done: int) -> None:
+    if done == job.steps:
+        log.info("The run has taken its %d steps already. Raise train.steps for more.", done)
+        return
+    step, batch_size = job.step, job.config.train.batch_size
+    weights = sum(math.prod(axes.values()) for axes in step.architecture.weight_axes().values())
+    log.info(
+        "Training %s (%s weights) in %s on %d x %s: %d steps of %d x %d tokens, %.2f epochs.",
+        job.description.settings.model_type,
+        f"{weights:,}",
+        step.precision,
+        step.sharding.size,
+        step.sharding.device.device_kind,
+        job.steps - done,
+        batch_size,
+        job.data.seq_len,
+        (job.steps - done) * batch_size / len(job.data),
+    )
+    if step.sharding.size > 1:
+        log.info("The mesh is %s.", str(step.sharding.config).replace(" ", ", ").replace("=", " "))
+    if job.config.optimizer.warmup_steps >= job.steps:
+        log.warning("The run ends within its warm-up, so it never reaches its learning rate.")
+    if len(job.data) < batch_size:
+        log.warning("The data fills only %d windows, so a batch repeats some.", len(job.data))
+    asked, copies = job.config.mesh, step.sharding.config.data or 1
+    if asked.data is None and asked.fsdp is None and copies > 1:
+        log.warning(
+            "The model's width, %d, doesn't divide among %d devices, so %d hold each part.",
+            step.architecture.embed_size,
+            step.sharding.replicas,
+            copies,
+        )
