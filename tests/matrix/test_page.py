@@ -101,6 +101,7 @@ def add_evidence(project, name, *, on_device="passed", word="word", **changes):
         "seconds": 10,
         "lock_sha256": lock.digest if lock.path.exists() else None,
         "source_sha256": project.source_digest(),
+        "containers_sha256": project.containers_digest(),
         "also_resolves": [f"{word} platform"],
         "libraries": {
             "versions": {f"{word} library": {"wanted": f"{word} old", "loaded": f"{word} new"}},
