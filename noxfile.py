@@ -134,6 +134,14 @@ def tests(session: nox.Session) -> int:
 
 
 @session
+def faults(session: nox.Session) -> int:
+    """Kill the trainer 200 times, fill its disk, and run the state machine at length."""
+    cell, _ = runners.this_machine(project, "venv")
+    python = build_venv(project, cell.name, cell.python)
+    return call(python, "-m", "pytest", "tests/faults", "--campaign", "-s", *session.posargs)
+
+
+@session
 def lint(session: nox.Session) -> int:
     """Run ruff, mypy and the import rules."""
     cell, _ = runners.this_machine(project, "venv")

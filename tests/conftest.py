@@ -34,6 +34,10 @@ from jaxproof.matrix.runners import container
 from jaxproof.matrix.runners.interpreter import build_venv
 
 
+def pytest_addoption(parser):
+    parser.addoption("--campaign", action="store_true", help="run tests/faults at full length")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """A cache of our own, which shares only what is slow to build with the user's."""
@@ -69,6 +73,12 @@ def finished_run(tmp_path_factory):
     """A tiny Llama after 4 steps. Don't write to it."""
     folder = tmp_path_factory.mktemp("finished")
     return jaxproof.train(tiny_config(folder, model=LLAMA)).output
+
+
+@pytest.fixture
+def run(finished_run, tmp_path):
+    """A copy of `finished_run`, which `tiny_config(tmp_path)` resumes."""
+    return shutil.copytree(finished_run, tmp_path / "run")
 
 
 @pytest.fixture(scope="session")

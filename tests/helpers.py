@@ -1,6 +1,10 @@
 import json
+import os
+import shutil
+import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -58,6 +62,48 @@ def write_yaml(path, document):
 
 def read_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def outcome(run):
+    """All that a finished run holds, less its timings and dates. Compare runs of one config."""
+    from jaxproof.files import file_digests
+
+    found = file_digests(Path(run))
+    found["metrics.jsonl"] = curve(run)
+    return {name: each for name, each in found.items() if name not in ("provenance.json", ".lock")}
+
+
+def curve(run):
+    return [line | {"tokens_per_second": 0} for line in read_lines(Path(run) / "metrics.jsonl")]
+
+
+def losses(run):
+    return [line["loss"] for line in curve(run)]
+
+
+def saved_names(run):
+    return sorted(path.name for path in (Path(run) / "checkpoints").iterdir())
+
+
+def flip(path):
+    path.write_bytes(bytes([path.read_bytes()[0] ^ 1]) + path.read_bytes()[1:])
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def from_conda_forge(package, *others):
+    """The `bin` folder of an environment that holds these packages."""
+    from jaxproof.files import cache_home
+
+    folder = (cache_home() / "venvs" / package).resolve()
+    if not (folder / "bin").exists():
+        if not shutil.which("micromamba"):
+            unavailable(f"This needs {package} on the path, or micromamba to install it.")
+        create = ["micromamba", "create", "-y", "-q", "-p", folder, "-c", "conda-forge"]
+        subprocess.run([*create, package, *others], check=True)
+    return folder / "bin"
 
 
 def edit_json(path, **changes):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from helpers import ROOT
+from helpers import ROOT, from_conda_forge, unavailable
 from jaxproof import files
 
 WORKFLOWS = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
@@ -17,20 +17,12 @@ SCRIPTS = ROOT / ".github" / "scripts"
 LINTERS = ("actionlint", "shellcheck")
 
 
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
 @pytest.fixture(scope="module")
 def lint():
     """Runs a linter. actionlint finds shellcheck on the path, and is silent if it is not there."""
-    folder = files.cache_home() / "venvs" / "actionlint"
-    path = os.pathsep.join([os.environ["PATH"], str(folder / "bin")])
-    if not all(shutil.which(name, path=path) for name in LINTERS):
-        if not shutil.which("micromamba"):
-            unavailable("This needs actionlint and shellcheck, or micromamba to install them.")
-        create = ["micromamba", "create", "-y", "-q", "-p", folder.resolve(), "-c", "conda-forge"]
-        subprocess.run([*create, *LINTERS], check=True)
+    path = os.environ["PATH"]
+    if not all(map(shutil.which, LINTERS)):
+        path += f"{os.pathsep}{from_conda_forge(*LINTERS)}"
 
     def run(*words):
         done = subprocess.run(

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from helpers import edit_json
+from helpers import edit_json, flip
 from jaxproof.checkpoint import arrays, retention
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.checkpoint.trees import differences, table
@@ -23,10 +23,6 @@ def saved():
     content = {"a": jax.device_put(jnp.arange(8.0), sharding), "zeros": jnp.zeros(4)}
     Checkpoint.write(FOLDER, content, {"model/config.json": b"{}"}, {"step": 1})
     return content
-
-
-def flip(path):
-    path.write_bytes(bytes([path.read_bytes()[0] ^ 1]) + path.read_bytes()[1:])
 
 
 @pytest.mark.parametrize(

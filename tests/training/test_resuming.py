@@ -1,5 +1,6 @@
 import json
 import logging
+import shlex
 import shutil
 from pathlib import Path
 
@@ -7,14 +8,9 @@ import jax
 import pytest
 
 import jaxproof
-from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_ids
+from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_ids, write_yaml
 from jaxproof import files
 from jaxproof.errors import InputError
-
-
-@pytest.fixture
-def run(finished_run, tmp_path):
-    return shutil.copytree(finished_run, tmp_path / "run")
 
 
 def test_the_same_command_on_a_finished_run_changes_nothing(tmp_path):
@@ -41,6 +37,17 @@ def test_another_job_is_refused_and_nothing_is_touched(run, tmp_path, sections, 
     with pytest.raises(InputError, match=message):
         jaxproof.train(tiny_config(tmp_path, **sections))
     assert files.file_digests(run) == before
+
+
+@pytest.mark.parametrize(("steps", "taken"), [(4, [1, 2, 3, 4]), (6, [5, 6])])
+def test_the_words_in_a_refusal_start_the_new_run(run, tmp_path, cli, steps, taken):
+    config = write_yaml("a.yaml", tiny_config(tmp_path, train={"steps": steps, "seed": 1}))
+    code, _, message = cli("train", config)
+    assert code == 2
+    assert cli("train", config, *shlex.split(message.splitlines()[-1]))[0] == 0
+    assert [line["step"] for line in read_lines("run-2/metrics.jsonl")] == taken
+    first = read_lines("run-2/validation.jsonl")[0]
+    assert first["loss"] == read_lines(run / "validation.jsonl")[-1]["loss"]
 
 
 def test_harmless_changes_are_logged_and_recorded(run, tmp_path, caplog):

@@ -1,0 +1,82 @@
+"""Run by test_full_disk.py, in a mount namespace where the working directory is a small tmpfs."""
+
+import os
+import random
+import shutil
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+
+import jaxproof
+from helpers import outcome, tiny_config
+from jaxproof.checkpoint import retention
+from jaxproof.checkpoint.recovery import examine
+from jaxproof.proofs.crashes import Moment, watching
+
+RUN, BALLAST = Path("run").absolute(), Path("ballast")
+
+
+def fill(spare):
+    with suppress(OSError), BALLAST.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+    os.truncate(BALLAST, BALLAST.stat().st_size - spare)
+
+
+def train(config):
+    """What the disk refused, or "nothing"."""
+    try:
+        jaxproof.train(config, devices=jax.devices()[:1])
+    except (jaxproof.JaxproofError, OSError) as error:
+        message = str(error)
+        assert str(RUN) in message, message
+        if " free, and the run needs " in message:
+            return "the start"
+        assert "No space left on device" in message, message
+        return "a save" if "step-" in message else "the export" if "hf" in message else "a log"
+    return "nothing"
+
+
+def trial(config, moment, spare):
+    before = []
+
+    def act(now):
+        if now == moment:
+            before.extend(retention.committed(RUN / "checkpoints"))
+            fill(spare)
+
+    with watching(RUN, act):
+        refused = train(config)
+    after = retention.committed(RUN / "checkpoints")
+    assert all(examine(folder)[1] == [] for folder in after)
+    assert len(after) >= min(len(before), config["checkpoint"]["keep"])
+    assert max(map(retention.step_of, after), default=0) >= max(
+        map(retention.step_of, before), default=0
+    )
+    train(config)  # While it is still full.
+    BALLAST.unlink()
+    assert train(config) == "nothing"
+    return refused
+
+
+def main(trials):
+    config = tiny_config(Path.cwd(), train={"steps": 6}, checkpoint={"keep": 1})
+    with watching(RUN) as counts:
+        assert train(config) == "nothing"
+    expected, draw, refusals = outcome(RUN), random.Random(0), Counter()
+    opens = counts["open"]
+    # Saves open most of the files, so the start and the end get their share of trials by design.
+    spans = [(opens // 3, opens // 2), (opens - 12, opens - 4), (1, 12), (1, opens - 4)]
+    for number in range(trials):
+        shutil.rmtree(RUN)
+        moment = Moment("open", draw.randint(*spans[number % len(spans)]))
+        refusals[trial(config, moment, spare=4096 * draw.choice([0, 0, 1, 3, 20]))] += 1
+        assert outcome(RUN) == expected, moment
+    print(f"{trials} full disks refused: {dict(refusals.most_common())}")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

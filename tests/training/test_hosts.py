@@ -1,0 +1,96 @@
+"""Two processes on loopback. tests/matrix/test_many_hosts.py has them in two containers."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from helpers import losses, saved_names, tiny_config, write_yaml
+from jaxproof import files
+from jaxproof.config.loading import load_config
+from jaxproof.errors import InputError
+from jaxproof.training import provenance
+from processes import Process, free_port, steps_logged
+
+
+def on_two_hosts(*words, second=(), folders=(".", ".")):
+    """Each has two devices, and a cache of its own."""
+    shared = ["--hosts.coordinator", f"127.0.0.1:{free_port()}", "--hosts.count", 2]
+    return [
+        Process(
+            *(*words, *shared, "--hosts.index", index, *(second if index else ())),
+            devices=2,
+            variables={"JAXPROOF_CACHE": str(Path(f"cache-{index}").absolute())},
+            folder=folders[index],
+        )
+        for index in range(2)
+    ]
+
+
+def assert_all_exit(hosts, code):
+    assert [host.wait() for host in hosts] == [code] * 2, [host.output for host in hosts]
+
+
+def test_a_run_moves_between_one_host_and_two(run, tmp_path, cli):
+    config = write_yaml("config.yaml", tiny_config(tmp_path))
+    hosts = on_two_hosts("train", config, "--train.steps", 6, "--mesh.tensor", 2)
+    assert_all_exit(hosts, 0)
+    assert "Receiving the token cache" in hosts[1].output
+    assert cli("train", config, "--train.steps", 8)[0] == 0
+    assert cli("train", config, "--train.steps", 8, "--output", "alone")[0] == 0
+    assert losses(run) == pytest.approx(losses("alone"), rel=1e-5)
+    assert [each["hosts"] for each in provenance.read(run / "provenance.json")] == [1, 2, 1]
+    assert cli("inspect", run, "--verify")[0] == 0
+
+
+def test_ctrl_c_on_one_saves_on_both_and_the_run_replays(tmp_path):
+    endless = {"train": {"steps": 10**6}, "checkpoint": {"every": "1h"}}
+    hosts = on_two_hosts("train", write_yaml("config.yaml", tiny_config(tmp_path, **endless)))
+    hosts[1].until(lambda: steps_logged("run"))
+    hosts[1].send(signal.SIGINT)
+    assert_all_exit(hosts, 128 + signal.SIGINT)
+    assert saved_names("run") == [f"step-{steps_logged('run')}"]
+    assert_all_exit(hosts := on_two_hosts("replay", "run"), 0)
+    assert "Bitwise equal" in hosts[0].output
+
+
+def test_hosts_with_other_settings_are_refused(run, tmp_path):
+    config, before = write_yaml("config.yaml", tiny_config(tmp_path)), files.file_digests(run)
+    assert_all_exit(hosts := on_two_hosts("train", config, second=["--train.steps", 9]), 2)
+    assert all("train.steps is 4 on host 0, and 9 there" in host.output for host in hosts)
+    assert files.file_digests(run) == before
+
+
+def test_an_output_that_the_hosts_do_not_share_is_refused(tmp_path):
+    config = write_yaml(tmp_path / "config.yaml", tiny_config(tmp_path, output="run"))
+    Path("elsewhere").mkdir()
+    assert_all_exit(hosts := on_two_hosts("train", config, folders=(".", "elsewhere")), 2)
+    assert all("host 1 doesn't share run with host 0" in host.output for host in hosts)
+
+
+@pytest.mark.parametrize(
+    ("hosts", "message"),
+    [
+        ({"coordinator": "node0:1"}, "coordinator, count and index go together"),
+        ({"coordinator": "node0", "count": 2, "index": 0}, "should be an address and a port"),
+        ({"coordinator": "node0:1", "count": 2, "index": 2}, "counts from 0"),
+    ],
+)
+def test_addresses_that_cannot_work_are_refused(tmp_path, hosts, message):
+    with pytest.raises(InputError, match=message):
+        load_config(tiny_config(tmp_path, hosts=hosts))
+
+
+@pytest.mark.parametrize(
+    ("variables", "launcher"),
+    [
+        ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, None),  # In a batch script, without srun.
+        ({"SLURM_STEP_NUM_TASKS": "4"}, "slurm"),
+        ({"TPU_WORKER_HOSTNAMES": "a"}, None),
+        ({"TPU_WORKER_HOSTNAMES": "a,b"}, "tpu"),
+    ],
+)
+def test_only_a_launchers_own_variables_start_a_search(tmp_path, monkeypatch, variables, launcher):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert load_config(tiny_config(tmp_path)).hosts.launcher_here() == launcher

@@ -1,0 +1,102 @@
+"""What a run records, and `jaxproof replay`."""
+
+import importlib.metadata
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxproof
+from helpers import LLAMA, edit_text, scratch_model, tiny_config, write_ids
+from jaxproof import files
+from jaxproof.checkpoint.store import Checkpoint
+from jaxproof.training import provenance
+
+
+def stretches(run):
+    return json.loads((Path(run) / "provenance.json").read_text())["stretches"]
+
+
+def replayed(cli, run="run"):
+    code, out, _ = cli("replay", run, "--json")
+    result = json.loads(out)
+    assert code == (0 if result["equal"] else 1)
+    return result
+
+
+def test_what_is_recorded_and_that_no_secret_is(tmp_path, monkeypatch):
+    for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "WANDB_API_KEY", "JAX_PASSWORD"):
+        monkeypatch.setenv(name, "hunter2")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
+    run = jaxproof.train(tiny_config(tmp_path, checkpoint={"keep": 1})).output
+    (stretch,) = stretches(run)
+    assert stretch["xla_flags"] == "--xla_gpu_deterministic_ops=true"
+    assert stretch["cell"].startswith(f"cpu-jax{jax.__version__}")
+    assert (stretch["devices"], stretch["git_commit"]) == (["cpu"] * 4, None)
+    assert list(stretch["states"]) == ["2", "4"]  # The first has been pruned.
+    assert stretch["states"]["4"] == Checkpoint(run / "checkpoints/step-4").state
+    assert not [p for p in run.rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
+
+
+def test_facts_that_cannot_be_read_stop_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(provenance, "_packages", lambda: importlib.metadata.version("absent"))
+    (stretch,) = stretches(jaxproof.train(tiny_config(tmp_path)).output)
+    assert (stretch["packages"], stretch["git_commit"]) == (None, None)
+
+
+def test_a_run_of_three_stretches_is_equal_after_it_has_moved(cli, tmp_path):
+    Path("here").mkdir()
+    cosine = {"schedule": "cosine"}  # So that raising `steps` changes the rate.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir("here")
+        for steps, devices in ((3, 4), (5, 3), (6, 4)):
+            config = tiny_config(Path(), train={"steps": steps}, optimizer=cosine)
+            jaxproof.train(config, devices=jax.devices()[:devices])
+    before = files.file_digests(Path("here").rename("there"))
+    result = replayed(cli, "there/run")
+    assert (result["equal"], result["steps"], result["states"]) == (True, 6, [2, 3, 4, 5, 6])
+    assert result["changes"] == []
+    assert files.file_digests(Path("there")) == before
+
+
+def test_a_run_from_another_runs_weights(finished_run, cli):
+    origin = {"init_from": str(finished_run), "reset_optimizer": True}
+    jaxproof.train(tiny_config(Path(), model=None, train=origin))
+    assert "Bitwise equal: the loss and gradient norm of 4 steps" in cli("replay", "run")[1]
+
+
+def test_changed_data_gives_the_first_step_that_reads_it(cli):
+    config = tiny_config(Path(), data={"shuffle": False})
+    jaxproof.train(config)
+    lines = [line.split() for line in Path("train.txt").read_text().splitlines()]
+    write_ids("train.txt", [*lines[:5], [1] * 8, *lines[6:]])
+    edit_text("run/provenance.json", f'"jax": "{jax.__version__}"', '"jax": "0.0.1"')
+    code, out, _ = cli("replay", "run")
+    assert code == 1
+    assert "Step 2 is the first that differs: its loss was" in out
+    assert "the digest of the training data was" in out
+    assert f"jax was 0.0.1, is {jax.__version__}" in out
+
+
+def test_a_changed_model_is_named(cli):
+    jaxproof.train(tiny_config(Path(), model=str(scratch_model("model", LLAMA))))
+    shutil.rmtree("model")
+    shutil.copytree("run/hf", "model")
+    result = replayed(cli)
+    assert result["first_difference"]["step"] == 1
+    assert "starting weights" in result["changes"][0]
+
+
+def test_a_state_that_differs_behind_equal_losses_is_found(run, cli):
+    edit_text(run / "provenance.json", stretches(run)[0]["states"]["4"], "0" * 64)
+    result = replayed(cli)
+    assert [result["first_difference"][key] for key in ("step", "what")] == [4, "state"]
+    assert result["states"] == [2]
+
+
+def test_what_is_not_a_run_is_refused(finished_run, cli):
+    code, _, message = cli("replay", finished_run / "hf")
+    assert (code, "no readable provenance.json" in message) == (2, True)
