@@ -1,5 +1,6 @@
 """Real processes that run the command line. Each is forked from one that has imported it."""
 
+import atexit
 import multiprocessing
 import os
 import socket
@@ -82,4 +83,9 @@ def _main(words, devices, variables, prepare, folder, log):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if prepare is not None:
         prepare()
-    main(words)
+    atexit._clear()
+    atexit.register(jax.distributed.shutdown)  # As JAX does in a process that was not forked.
+    try:
+        main(words)
+    finally:
+        atexit._run_exitfuncs()

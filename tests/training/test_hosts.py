@@ -50,6 +50,7 @@ def test_ctrl_c_on_one_saves_on_both_and_the_run_replays(tmp_path):
     hosts[1].send(signal.SIGINT)
     assert_all_exit(hosts, 128 + signal.SIGINT)
     assert saved_names("run") == [f"step-{steps_logged('run')}"]
+    # Its step is in the compilation cache by now, which would hang hosts on CPUs.
     assert_all_exit(hosts := on_two_hosts("replay", "run"), 0)
     assert "Bitwise equal" in hosts[0].output
 

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxproof import compat
 from jaxproof.config.schema import HostsConfig
 from jaxproof.errors import InputError, JaxproofError, first_line
 from jaxproof.hosts import ALONE, Hosts
+from jaxproof.training.sharding import required_devices
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ def joined(config: HostsConfig) -> Iterator[Hosts]:
         return
     farewell = hosts.lead(lambda: os.urandom(8).hex())
     try:
+        _keep_cpus_from_the_compilation_cache()
         yield hosts
     except BaseException as error:
         if _all_are_leaving(hosts, farewell):
@@ -75,6 +78,13 @@ def _detection(config: HostsConfig) -> str:
             return "gketpu" if "TPU_WORKER_HOSTNAMES" in os.environ else "gcetpu"
         case _:
             return "deactivate"
+
+
+def _keep_cpus_from_the_compilation_cache() -> None:
+    """Only host 0 finds its programs there, and then the hosts wait for one another forever."""
+    if jax.config.jax_compilation_cache_dir and required_devices()[0].platform == "cpu":
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()
 
 
 def _all_are_leaving(hosts: Hosts, farewell: str) -> bool:
