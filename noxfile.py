@@ -228,7 +228,7 @@ def publish(session: nox.Session) -> None:
 
 @session
 def bench_memory(session: nox.Session) -> int:
-    """Measure loading and exporting a 4 GB model, beside transformers."""
+    """Measure the memory to load and export a 4 GB model, and to resume a run."""
     cell, _ = runners.this_machine(project, "venv")
     pythons = build_venv(project, cell.name, cell.python), build_venv(project, "oracle")
     return call(sys.executable, "benchmarks/memory.py", *pythons)

@@ -1,4 +1,5 @@
-"""Peak memory and time to load and to export a 4 GB Llama, beside transformers on torch.
+"""Peak memory and time to load and to export a 4 GB Llama, beside transformers on torch, and to
+start and to resume a run.
 
 Usage: memory.py JAX_PYTHON TORCH_PYTHON. It needs Linux, and 8 GB of disk.
 """
@@ -13,14 +14,14 @@ from pathlib import Path
 
 from jaxproof.files import cache_home
 
-# TinyLlama's widths, with as many layers as make 4 GB in float32.
+# TinyLlama's widths, with as many layers as are asked for. 20 make 4 GB in float32.
 WRITE = """
 import numpy as np, pathlib
 from jaxproof.convert import exporting, lazy
 from jaxproof.convert.description import Description
 from jaxproof.convert.families import parse_sizes
 model = Description(parse_sizes(dict(
-    family="llama", hidden_size=2048, intermediate_size=5632, num_hidden_layers=20,
+    family="llama", hidden_size=2048, intermediate_size=5632, num_hidden_layers={},
     num_attention_heads=32, num_key_value_heads=4,
 )))
 random, weights = np.random.default_rng(0), {}
@@ -45,6 +46,21 @@ JOBS = {
     ),
 }
 
+# On two devices. Stopping before the first step keeps its memory out of the figure.
+RUN = """
+import os, pathlib, jax, jaxproof
+from jaxproof.training import loop
+jax.config.update("jax_num_cpu_devices", 2)
+pathlib.Path("ids.txt").write_text("1 2 3 4 5 6 7 8")
+def train(output, steps):
+    data = dict(train="ids.txt", tokenizer="passthrough", seq_len=8)
+    jaxproof.train(dict(model="model", output=output, data=data, train=dict(steps=steps)))
+def stop(trainer):
+    jax.block_until_ready(trainer.state)
+    os._exit(0)
+"""
+UNTIL_LOADED = "loop._Trainer.take_steps = stop; train({!r}, 2)"
+
 
 def measure(python: str, code: str, folder: str) -> str:
     started, quiet = time.monotonic(), {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "JAX_PLATFORMS": "cpu"}
@@ -61,12 +77,19 @@ def measure(python: str, code: str, folder: str) -> str:
 
 def main(ours: str, theirs: str) -> None:
     with tempfile.TemporaryDirectory(dir=cache_home()) as folder:
-        measure(ours, WRITE, folder)
+        measure(ours, WRITE.format(20), folder)
         size = sum(path.stat().st_size for path in Path(folder).glob("model/*.safetensors"))
         print(f"| A {size / 1e9:.2f} GB model | jaxproof | transformers |\n|---|---|---|")
         for job, (our_code, their_code) in JOBS.items():
             results = measure(ours, our_code, folder), measure(theirs, their_code, folder)
             print(f"| {job} | {' | '.join(results)} |", flush=True)
+    with tempfile.TemporaryDirectory(dir=cache_home()) as folder:
+        measure(ours, WRITE.format(4), folder)
+        measure(ours, RUN + "train('run', 1)", folder)
+        size = sum(path.stat().st_size for path in Path(folder).glob("run/checkpoints/**/c*"))
+        print(f"\n| A state of {size / 1e9:.2f} GB | Until it is loaded |\n|---|---|")
+        for job, output in {"fresh start": "new", "resume": "run"}.items():
+            print(f"| {job} | {measure(ours, RUN + UNTIL_LOADED.format(output), folder)} |")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,11 @@ _URL = re.compile(r"(s3|gs)://([a-z0-9][a-z0-9._-]+[a-z0-9])(?:/(.*))?")
 _PIECE = 64 << 20  # Bytes that are downloaded at once.
 _LONGEST_DELAY = 4  # Seconds between two tries.
 _FIRST_RETRIES = 2
+_ADVICE = {
+    "PERMISSION_DENIED": "Check the credentials, and what they may do in this bucket.",
+    "UNAUTHENTICATED": "Check the credentials.",
+    "NOT_FOUND": "Check that the bucket exists.",
+}
 
 _answered: set[tuple[str, str]] = set()
 
@@ -157,7 +162,9 @@ class BucketPath:
 
 def cause(error: ValueError) -> str:
     """tensorstore's message, without the server's whole reply, which may quote credentials."""
-    return str(error).partition(" [")[0]
+    gist = str(error).partition(" [")[0]
+    advice = _ADVICE.get(gist.partition(":")[0])
+    return f"{gist.rstrip('.')}. {advice}" if advice else gist
 
 
 def _s3_settings() -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxproof.cli.output import AsJson, print_json
+from jaxproof.cli.output import AsJson, counted, print_json
 from jaxproof.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _print(report: "Report") -> None:
     for finding in report.findings:
         print(f"\n{finding}")
     counts = Counter(finding.severity for finding in report.findings)
-    errors, warnings = (_counted(counts[kind], kind) for kind in ("error", "warning"))
+    errors, warnings = (counted(counts[kind], kind) for kind in ("error", "warning"))
     print(f"\nFound {errors} and {warnings}.")
     if report.nearest:
         _print_nearest(report.nearest)
@@ -87,7 +87,3 @@ def _print_nearest(cell: "Nearest") -> None:
         print(f"  {name:<28} {pins['found']:<20} the cell has {pins['cell']}")
     if len(names) > _SHOWN_PINS:
         print(f"  ... and {len(names) - _SHOWN_PINS} more, which --json lists")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count or 'no'} {noun}{'s' * (count != 1)}"

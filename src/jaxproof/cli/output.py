@@ -25,3 +25,7 @@ def show_logs() -> None:
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, default=str))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'s' * (count != 1)}"

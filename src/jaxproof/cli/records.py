@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxproof.cli.output import AsJson, print_json
+from jaxproof.cli.output import AsJson, counted, print_json
 from jaxproof.cli.trainer import MODEL, LevanterYaml
 from jaxproof.errors import listing
 
@@ -50,9 +50,10 @@ def replay(
     if as_json:
         print_json(asdict(result))
     elif (difference := result.first_difference) is None:
-        states = f"the state at {len(result.states)} checkpoints"
-        states = f"and {states}" if result.states else "but the run has no state on record"
-        print(f"Bitwise equal: the loss and gradient norm of {result.steps} steps, {states}.")
+        states = f"and the state at {counted(len(result.states), 'checkpoint')}"
+        states = states if result.states else "but the run has no state on record"
+        steps = counted(result.steps, "step")
+        print(f"Bitwise equal: the loss and gradient norm of {steps}, {states}.")
     else:
         print(f"Step {difference.step} is the first that differs: its {difference.what} was")
         print(f"  {difference.recorded} in the run, and is\n  {difference.replayed} now.")

@@ -67,7 +67,10 @@ class _Lease:
     @contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
         if not self._write(self._when_still()):
-            raise _taken(self._path.parent)
+            if self._path.is_file():
+                raise _taken(self._path.parent)
+            # A bucket that is missing looks like a condition that failed.
+            raise InputError(f"Can't write to {self._path.parent}. Check that the bucket exists.")
         threading.Thread(target=self._keep, daemon=True).start()
         try:
             yield self._check
