@@ -44,7 +44,8 @@ def up(engine, project, tmp_path):
 
     def start():
         subprocess.run([*program, "up", "--detach"], env=variables, check=True)
-        return [engine.containers.get(f"{name}-host{index}-1") for index in range(2)]
+        ours = {"label": f"com.docker.compose.project={name}"}
+        return sorted(engine.containers.list(all=True, filters=ours), key=lambda host: host.name)
 
     yield start
     subprocess.run([*program, "down", "--timeout", "0"], env=variables, check=True)
