@@ -44,8 +44,8 @@ def test_damage_is_noticed_and_named(saved, name, damage):
 
 
 def test_a_newer_format_is_refused(saved):
-    edit_json(FOLDER / "manifest.json", format=2)
-    with pytest.raises(InputError, match="has format 2"):
+    edit_json(FOLDER / "manifest.json", format=3, digest="of another kind")
+    with pytest.raises(InputError, match="has format 3"):
         Checkpoint(FOLDER)
 
 

@@ -32,3 +32,4 @@ def test_a_stored_run_opens_whole_and_carries_on(version, cli):
     code, _, err = cli("train", "config.yaml", "--train.steps", 4)
     assert (code, "Resuming from run/checkpoints/step-2" in err) == (0, True)
     assert losses("run") == pytest.approx(expected["losses"], rel=1e-5)
+    assert "grow_embedding" not in err  # A setting that is newer than the run has not changed.

@@ -178,3 +178,8 @@ def test_a_place_that_cannot_be_used_is_named_before_step_1(config, words, varia
     assert trainer.wait() in (1, 2)
     assert message in trainer.output
     assert not any(text in trainer.output for text in ("Traceback", "Step 1", "a-wrong-one"))
+
+
+def test_a_server_that_is_away_is_not_taken_for_a_missing_record(cli):
+    code, _, message = cli("replay", "s3://away/run")  # By default, a bucket is a closed port.
+    assert (code, "no readable provenance" in message) == (1, False)

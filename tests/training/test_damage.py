@@ -4,12 +4,16 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxproof
-from helpers import curve, edit_json, flip, saved_names, tiny_config, write_yaml
+from helpers import curve, edit_json, edit_text, flip, saved_names, tiny_config, write_yaml
 from jaxproof import files
+from jaxproof.checkpoint import retention
+from jaxproof.checkpoint.recovery import examine
 from jaxproof.errors import JaxproofError
+from jaxproof.training import inspection
 
 CHUNK = "arrays/weights/final_norm.weight/c.1"
 
@@ -28,6 +32,7 @@ DAMAGE = {
     "swapped": (CHUNK, swap),
     "the model's config": ("model/config.json", lambda path: edit_json(path, rope_theta=5)),
     "the manifest": ("manifest.json", flip),
+    "the format's number": ("manifest.json", lambda path: edit_json(path, format=3)),
 }
 
 
@@ -79,7 +84,7 @@ def test_a_run_whose_checkpoints_have_gone_never_starts_over(run, tmp_path):
 
 
 def test_a_newer_format_is_not_taken_for_damage(run, tmp_path):
-    edit_json(run / "checkpoints/step-4/manifest.json", format=99)
+    edit_json(run / "checkpoints/step-4/manifest.json", format=99, digest="of another kind")
     with pytest.raises(JaxproofError, match="has format 99"):
         jaxproof.train(tiny_config(tmp_path))
     assert saved_names(run) == ["step-2", "step-4"]
@@ -102,3 +107,56 @@ def test_inspect_notices_a_changed_export(run, cli):
         code, out, _ = cli("inspect", path, "--verify")
         assert code == 1
         assert "model.safetensors has changed since it was written" in out
+
+
+@pytest.mark.parametrize(
+    ("damage", "part", "problem"),
+    [
+        (lambda run: shutil.rmtree(run / "checkpoints"), "", "saved step 4, but has no checkpoint"),
+        (lambda run: (run / "hf/jaxproof.json").unlink(), "", "jaxproof.json is missing"),
+        (lambda run: flip(run / "checkpoints/step-2" / CHUNK), "checkpoints", f"step-2: {CHUNK}"),
+    ],
+)
+def test_inspect_vouches_for_nothing_that_it_has_not_read(run, cli, damage, part, problem):
+    damage(run)
+    code, out, _ = cli("inspect", run / part, "--verify")
+    assert (code, problem in out) == (1, True)
+
+
+def test_a_checkpoint_that_is_pruned_while_it_is_read_is_not_damage(run, cli, monkeypatch):
+    def prune_first(folder):
+        retention.prune(folder.parent, keep=1)
+        return examine(folder)
+
+    monkeypatch.setattr(inspection, "examine", prune_first)
+    assert cli("inspect", run, "--verify")[0] == 0
+
+
+def test_another_runs_checkpoint_is_named(run, tmp_path, cli):
+    other = jaxproof.train(tiny_config(tmp_path, output="other"), devices=jax.devices()[:1])
+    shutil.rmtree(run / "checkpoints/step-4")
+    shutil.copytree(other.output / "checkpoints/step-4", run / "checkpoints/step-4")
+    log = cli("train", write_yaml("config.yaml", tiny_config(tmp_path)))[2]
+    assert "step-4 is not the checkpoint that this run saved" in log
+    assert "step-4: it is not the one that this run saved" in cli("inspect", run)[1]
+
+
+def test_a_damaged_export_is_refused_before_any_step_with_the_way_on(run, tmp_path):
+    (run / "hf/jaxproof.json").write_text("{")
+    config = tiny_config(tmp_path, train={"steps": 5})
+    with pytest.raises(JaxproofError, match=r"To resume, move .*hf away"):
+        jaxproof.train(config)
+    assert len(curve(run)) == 4
+
+
+def test_an_adapters_run_with_a_damaged_manifest_or_no_base(finished_run, tmp_path, cli):
+    base = shutil.copytree(finished_run / "hf", "base")
+    config = write_yaml("config.yaml", tiny_config(tmp_path, model=base, lora={"rank": 2}))
+    assert cli("train", config)[0] == 0
+    assert "run run-merged --merge" in cli("train", config, "--output", "run", "--lora.rank", 4)[2]
+    edit_text("run/checkpoints/step-4/manifest.json", '"base":', '"basd":')
+    code, _, log = cli("train", config)
+    assert (code, "step-4 is damaged" in log) == (0, True)
+    shutil.rmtree(base)
+    code, out, _ = cli("inspect", "run", "--verify")
+    assert (code, "which does not exist" in out) == (1, True)

@@ -1,10 +1,12 @@
 """Two processes on loopback. tests/matrix/test_many_hosts.py has them in two containers."""
 
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
+import jaxproof
 from helpers import losses, saved_names, tiny_config, write_yaml
 from jaxproof import files
 from jaxproof.config.loading import load_config
@@ -57,9 +59,18 @@ def test_ctrl_c_on_one_saves_on_both_and_the_run_replays(tmp_path):
 
 def test_hosts_with_other_settings_are_refused(run, tmp_path):
     config, before = write_yaml("config.yaml", tiny_config(tmp_path)), files.file_digests(run)
-    assert_all_exit(hosts := on_two_hosts("train", config, second=["--train.steps", 9]), 2)
+    others = ["--train.steps", 9, "--data.validation", "null"]
+    assert_all_exit(hosts := on_two_hosts("train", config, second=others), 2)
     assert all("train.steps is 4 on host 0, and 9 there" in host.output for host in hosts)
     assert files.file_digests(run) == before
+
+
+def test_hosts_with_other_weights_under_one_name_are_refused(finished_run, tmp_path):
+    shutil.copytree(finished_run / "hf", "a/model")
+    jaxproof.save(jaxproof.load(finished_run / "checkpoints/step-2"), "b/model")
+    config = write_yaml(tmp_path / "config.yaml", tiny_config(tmp_path, model="model"))
+    assert_all_exit(hosts := on_two_hosts("train", config, folders="ab"), 2)
+    assert all("model is not the same model on host 1" in host.output for host in hosts)
 
 
 def test_an_output_that_the_hosts_do_not_share_is_refused(tmp_path):

@@ -9,8 +9,9 @@ import jax
 import pytest
 
 import jaxproof
-from helpers import LLAMA, edit_text, scratch_model, tiny_config, write_ids
+from helpers import LLAMA, edit_json, edit_text, scratch_model, tiny_config, write_ids
 from jaxproof import files
+from jaxproof.checkpoint import manifest
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.training import provenance
 
@@ -100,3 +101,35 @@ def test_a_state_that_differs_behind_equal_losses_is_found(run, cli):
 def test_what_is_not_a_run_is_refused(finished_run, cli):
     code, _, message = cli("replay", finished_run / "hf")
     assert (code, "no readable provenance.json" in message) == (2, True)
+
+
+def test_data_that_moved_between_stretches_is_found(cli, monkeypatch):
+    config = tiny_config(Path())
+    jaxproof.train(config)
+    Path("sub [1]").mkdir()
+    Path("train.txt").rename("sub [1]/moved.txt")
+    monkeypatch.chdir("sub [1]")
+    config["data"] |= {"train": "mov*.txt", "validation": None}
+    jaxproof.train(config | {"output": "../run", "train": config["train"] | {"steps": 5}})
+    result = replayed(cli, "../run")
+    assert (result["equal"], result["steps"]) == (True, 5)
+
+
+def test_a_starting_checkpoint_that_has_gone_is_named(run, cli):
+    jaxproof.train(tiny_config(Path(), output="next", train={"init_from": "run", "steps": 5}))
+    shutil.rmtree(run / "checkpoints/step-4")
+    code, _, message = cli("replay", "next")
+    assert (code, "step-4, which is gone" in message) == (2, True)
+
+
+def test_a_run_that_recorded_no_digests_is_held_against_its_checkpoints(run, cli):
+    (stretch,) = stretches(run)
+    del stretch["states"], stretch["source"]
+    edit_json(run / "provenance.json", stretches=[stretch])
+    document = manifest.read(run / "checkpoints/step-4")
+    del document["state"]
+    document["digest"] = files.digest(document)
+    files.write_json(run / "checkpoints/step-4/manifest.json", document)
+    result = replayed(cli)
+    assert (result["equal"], result["states"]) == (True, [2, 4])
+    assert "source was of an earlier release" in result["changes"][0]

@@ -11,6 +11,7 @@ from helpers import curve, saved_names, tiny_config, write_yaml
 from jaxproof import files
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.errors import JaxproofError
+from jaxproof.training import job
 from jaxproof.training.step import Step
 from processes import Process, steps_logged
 
@@ -87,3 +88,20 @@ def test_a_run_that_really_diverges_saves_nothing_that_is_ruined(run, tmp_path, 
         jaxproof.train(tiny_config(tmp_path, output="wild", train=origin, **sections))
     assert not list(Path("wild").glob("checkpoints/*"))
     assert Checkpoint(run / "checkpoints/step-4").damage() == []
+
+
+@pytest.mark.parametrize("ending", ["a signal", "the last step"])
+def test_ruined_weights_never_take_the_place_of_sound_ones(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(job, "learning_rate", lambda _, done, __: 1e12 if done == 2 else 1e-2)
+
+    def on_step(metrics):
+        if ending == "a signal" and "skipped" in metrics:
+            signal.raise_signal(signal.SIGTERM)
+
+    sections = {"train": {"steps": 50 if ending == "a signal" else 4}, "checkpoint": {"keep": 1}}
+    with pytest.raises(JaxproofError, match="Step 3 diverged"):
+        jaxproof.train(
+            tiny_config(tmp_path, data={"validation": None}, **sections), on_step=on_step
+        )
+    assert saved_names("run") == ["step-2"]
+    assert not Path("run/hf").exists()

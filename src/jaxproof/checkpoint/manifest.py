@@ -48,8 +48,10 @@ def read(folder: Location) -> dict[str, Any]:
         raise DamagedError(folder, f"{NAME} is missing or is not JSON") from error
     ours, theirs = _format(manifest.get("record")), manifest.get("format")
     is_intact = stated == files.digest(manifest)
-    # A newer format may have another digest, and must never be set aside as damaged.
-    if is_intact or (isinstance(theirs, int) and theirs > ours):
+    # A newer format may have another digest, and must never be set aside as damaged. But where
+    # the digest holds with our own number put back, it is only the number that is damaged.
+    is_newer = isinstance(theirs, int) and theirs > ADAPTER_FORMAT
+    if is_intact or (is_newer and stated != files.digest(manifest | {"format": ours})):
         files.check_format(manifest, ours, folder / NAME)
     if not is_intact:
         raise DamagedError(folder, f"{NAME} has changed since it was written")

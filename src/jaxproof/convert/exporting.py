@@ -29,6 +29,7 @@ from jaxproof.convert.stored import StoredTensor, common_type
 from jaxproof.convert.tensor_writing import write_shards
 from jaxproof.errors import InputError, JaxproofError
 from jaxproof.models.initialization import HostWeights
+from jaxproof.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ def staged_export(folder: Path) -> Iterator[Path]:
         raise JaxproofError(f"Could not export to {folder}: {error.strerror}.") from error
 
 
-def exported_files(folder: Path) -> dict[str, str]:
+def exported_files(folder: Location) -> dict[str, str]:
     """The files that we wrote, and their digests."""
     return files.read_versioned(folder / _MARKER, _MARKER_FORMAT)["files"]
 

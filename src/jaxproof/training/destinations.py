@@ -1,6 +1,5 @@
 """Where an export goes. One for a bucket is written on this machine first, and then uploaded."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +21,9 @@ def check(destination: Location, dtype: str | None = None) -> None:
     """Raise unless an export may be written to `destination`."""
     if isinstance(destination, Path):
         exporting.check_destination(destination, dtype)
-    elif (names := destination.files()) and MARKER not in names:
+    elif MARKER in (names := destination.files()):
+        exporting.exported_files(destination)
+    elif names:
         raise InputError(f"{destination} holds files that jaxproof didn't export. Name a new one.")
 
 
@@ -45,8 +46,7 @@ def delivering(destination: Location) -> Iterator[Path]:
 
 def _upload(folder: Path, destination: BucketPath) -> None:
     """The config is deleted first and written last, so that a part never loads as the whole."""
-    marker = destination / MARKER
-    earlier = json.loads(marker.read_bytes())["files"] if marker.is_file() else {}
+    earlier = exporting.exported_files(destination) if (destination / MARKER).is_file() else {}
     for name in sorted(earlier, key=lambda name: name not in _CONFIGS):
         (destination / name).unlink()
     for name in [MARKER, *sorted(exporting.exported_files(folder), key=_CONFIGS.__contains__)]:

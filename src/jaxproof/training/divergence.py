@@ -1,7 +1,7 @@
 """Counts the steps that were skipped for not being finite, and stops a run that has too many."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jaxproof.config.schema import Config
@@ -22,12 +22,20 @@ class Skips:
         sign = f"the {'loss' if metrics['loss'] is None else 'gradient'} is not finite"
         self.steps.append(step)
         recent = sum(each > step - _WINDOW for each in self.steps)
-        # At the end there is no later step to show that the weights are sound.
-        ends_badly = step == train.steps and (step == 1 or step - 1 in self.steps)
-        if recent > train.max_skipped_steps or ends_badly:
+        if recent > train.max_skipped_steps:
             again = f", as in {recent - 1} of the steps before it" if recent > 1 else ""
             raise DivergedError(step, sign + again, self._config)
         log.warning("Step %d is skipped: %s. That makes %d.", step, sign, len(self.steps))
+
+    def check_weights(self, step: int, has_finite_loss: Callable[[int], bool]) -> None:
+        """Raise if `step` was skipped for its weights. Sound ones still manage an earlier batch."""
+        if step not in self.steps:
+            return
+        applied = next((each for each in range(step, 0, -1) if each not in self.steps), None)
+        if applied is None:
+            raise DivergedError(step, "no step has been finite", self._config)
+        if not has_finite_loss(applied):
+            raise DivergedError(applied, "its update made the loss overflow", self._config)
 
 
 class DivergedError(JaxproofError):

@@ -11,7 +11,7 @@ import numpy as np
 from haliax import NamedArray
 
 from jaxproof.config.schema import PASSTHROUGH
-from jaxproof.data.packing import Windows
+from jaxproof.data.packing import Batch, Windows
 from jaxproof.errors import JaxproofError
 from jaxproof.models.architecture import Architecture
 from jaxproof.models.compute import Compute
@@ -71,13 +71,19 @@ def evaluate(
     for start in range(0, len(windows), rows):
         between()
         batch = windows.take(range(start, min(start + rows, len(windows)))).padded(rows)
-        placed = [sharding.place_batch(array, ("batch", "position")) for array in batch]
-        total += float(np.sum(np.asarray(_losses(architecture, sharding, weights, *placed), float)))
+        total += summed_loss(architecture, weights, batch, sharding)
         count += int(batch.supervised.sum())
     loss = total / count
     if not math.isfinite(loss):
         raise JaxproofError(f"The loss is {loss}: the model's weights are not finite, or overflow.")
     return Evaluation(loss, math.exp(min(loss, _LARGEST_EXPONENT)), count)
+
+
+def summed_loss(
+    architecture: Architecture, weights: Weights, batch: Batch, sharding: Sharding
+) -> float:
+    placed = [sharding.place_batch(array, ("batch", "position")) for array in batch]
+    return float(np.sum(np.asarray(_losses(architecture, sharding, weights, *placed), float)))
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,12 +1,13 @@
 """What a run, a checkpoint or a model is, and whether its files are as they were written."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxproof import files, storage
+from jaxproof import files, hub, storage
 from jaxproof.checkpoint import retention
 from jaxproof.checkpoint.manifest import DamagedError
 from jaxproof.checkpoint.recovery import examine
@@ -27,21 +28,31 @@ def inspect(reference: str, *, verify: bool = False, config: Path | None = None)
     if sources.is_checkpoint(place):
         facts = {"kind": "checkpoint", **_checkpoint(place, verify)}
     elif run.provenance.exists() or run.metrics.path.exists():
-        facts = {"kind": "run", **_run(run, verify)}
+        facts = {"kind": "run", **_run(run, run.checkpoints, verify)}
+    elif not (place / hub.CONFIG).exists() and (folder := _of_checkpoints(run)):
+        facts = {"kind": "run", **_run(run, folder, verify)}
     else:
         facts = {"kind": "model", **_model(reference, verify, config)}
     problems = facts.pop("problems")
     return {"path": reference, **facts, "verified": verify and not problems, "problems": problems}
 
 
-def _run(run: RunFolder, verify: bool) -> Report:
+def _of_checkpoints(run: RunFolder) -> Location | None:
+    """Where a run that has no logs has its checkpoints. Levanter's are named like ours."""
+    for parent in (run.checkpoints, run.path):
+        if any(map(sources.is_checkpoint, retention.committed(parent))):
+            return parent
+    return None
+
+
+def _run(run: RunFolder, checkpoints: Location, verify: bool) -> Report:
     lines, stretches = run.metrics.records(), provenance.read(run.provenance)
-    saved = {
-        folder.name: _checkpoint(folder, verify, in_a_run=True)
-        for folder in retention.committed(run.checkpoints)
-    }
+    states = provenance.states(stretches)
+    saved = _checkpoints(checkpoints, states, verify)
     problems = [f"checkpoints/{name}: {each}" for name in saved for each in saved[name]["problems"]]
-    has_export = (run.export / destinations.MARKER).exists()
+    if states and not saved and not retention.committed(checkpoints):
+        problems.append(f"it saved step {max(states)}, but has no checkpoint now")
+    has_export = run.export.exists()
     if verify and has_export:
         problems += [f"hf: {each}" for each in _changed_since_export(run.export)]
     sound = [each for each in saved.values() if not each["problems"]]
@@ -69,6 +80,17 @@ def _run(run: RunFolder, verify: bool) -> Report:
     }
 
 
+def _checkpoints(parent: Location, states: Mapping[int, str], verify: bool) -> dict[str, Report]:
+    reports = {}
+    for folder in retention.committed(parent):
+        report = _checkpoint(folder, verify, in_a_run=True)
+        if (state := report.get("state")) and states.get(retention.step_of(folder), state) != state:
+            report["problems"].append("it is not the one that this run saved at that step")
+        if not report["problems"] or folder in retention.committed(parent):  # Or it was pruned.
+            reports[folder.name] = report
+    return reports
+
+
 def _checkpoint(folder: Location, verify: bool, *, in_a_run: bool = False) -> Report:
     try:
         checkpoint = Checkpoint(folder)
@@ -76,6 +98,8 @@ def _checkpoint(folder: Location, verify: bool, *, in_a_run: bool = False) -> Re
         model = (
             None if problems else Description.read(checkpoint.verified(sources.DESCRIPTION_FOLDER))
         )
+        if verify and not problems and "base" in checkpoint.record:
+            problems = _faults_of_base(checkpoint)
     except DamagedError as error:
         return {"problems": [error.problem]}
     return {
@@ -88,6 +112,14 @@ def _checkpoint(folder: Location, verify: bool, *, in_a_run: bool = False) -> Re
         "bytes": sum(like.size * like.dtype.itemsize for like in checkpoint.arrays.values()),
         "problems": problems,
     }
+
+
+def _faults_of_base(checkpoint: Checkpoint) -> list[str]:
+    try:
+        sources.from_checkpoint(checkpoint).base_weights()
+    except InputError as error:
+        return [str(error)]
+    return []
 
 
 def _model(reference: str, verify: bool, config: Path | None) -> Report:
@@ -127,7 +159,7 @@ def _changed_since_export(folder: Location) -> list[str]:
     try:
         digests = files.read_json(folder / destinations.MARKER)["files"]
     except (InputError, KeyError):
-        return [f"{destinations.MARKER} is damaged"]
+        return [f"{destinations.MARKER} is missing or damaged"]
     return [
         f"{name} has changed since it was written" if is_there else f"{name} is missing"
         for name, digest in digests.items()

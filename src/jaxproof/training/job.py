@@ -27,6 +27,7 @@ from jaxproof.models.layers import Weights
 from jaxproof.models.lora import Lora
 from jaxproof.training import adapting, automatic, sources
 from jaxproof.training.corpus import Reader, adopt_tokenizer
+from jaxproof.training.evaluation import summed_loss
 from jaxproof.training.optimizer import Optimizer, learning_rate
 from jaxproof.training.sharding import Sharding
 from jaxproof.training.state import TrainState
@@ -51,9 +52,16 @@ class Job:
 
     def batch(self, step: int) -> Batch:
         """Rows that go to other hosts' devices are left blank."""
-        size, seed = self.config.train.batch_size, self.config.train.seed
-        shuffle, rows = self.config.data.shuffle, self._local_rows
-        return batch_at(self.data, step, batch_size=size, seed=seed, shuffle=shuffle, rows=rows)
+        return self._batch(step, self._local_rows)
+
+    def has_finite_loss(self, state: TrainState, step: int) -> bool:
+        """On as much of the batch of `step` as one pass takes. Steps count from 1."""
+        architecture, sharding = self.step.architecture, self.step.sharding
+        rows = self.step.micro_batch_size * sharding.replicas
+        tokens, supervised = self._batch(step - 1)
+        batch = Batch(tokens[:rows], supervised[:rows]).padded(rows)
+        weights = self.step.complete(state.weights, self.frozen)
+        return math.isfinite(summed_loss(architecture, weights, batch, sharding))
 
     def take_step(self, state: TrainState, step: int) -> tuple[TrainState, Metrics]:
         """Consume `state`. Returns the next, and its line of metrics.jsonl. Steps count from 1."""
@@ -75,6 +83,17 @@ class Job:
             "tokens_per_second": round(batch.tokens.size / (time.perf_counter() - started), 1),
         }
         return state, metrics | {"skipped": True} if None in (loss, grad_norm) else metrics
+
+    def _batch(self, step: int, rows: set[int] | None = None) -> Batch:
+        train, shuffle = self.config.train, self.config.data.shuffle
+        return batch_at(
+            self.data,
+            step,
+            batch_size=train.batch_size,
+            seed=train.seed,
+            shuffle=shuffle,
+            rows=rows,
+        )
 
     @cached_property
     def _local_rows(self) -> set[int]:

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 from jaxproof import signals, storage
 from jaxproof.checkpoint import retention
@@ -96,9 +97,7 @@ class _Trainer:
     def take_steps(self) -> None:
         with self.saver, signals.deferred() as self.signals:
             try:
-                self._steps()
-            except _Stop as stop:
-                self._save_and_stop(*stop.args)
+                self._steps_or_stop()
             except DivergedError:
                 self.run.flush()  # The last lines show how it came about.
                 raise
@@ -114,7 +113,14 @@ class _Trainer:
         with destinations.delivering(self.run.export) as folder:
             save(self.job.model(self.state.weights), folder, max_shard_size=size)
 
+    def _steps_or_stop(self) -> None:
+        try:
+            self._steps()
+        except _Stop as stop:
+            self._save_and_stop(*stop.args)
+
     def _steps(self) -> None:
+        saving = self.job.config.checkpoint
         if not self.validated or self._is_validation_due():
             self._validate()
         with Progress(self.step, self.job.steps, is_shown=self.hosts.is_leader) as progress:
@@ -123,11 +129,9 @@ class _Trainer:
                 self._confer()
                 if self._is_validation_due():
                     self._validate()
-                # A run that skips may have ruined weights, which must not push sound ones out.
-                is_in_doubt = "skipped" in metrics and not self.job.config.checkpoint.is_kept(
-                    self.step
-                )
-                if self.step == self.job.steps or (self.is_save_due and not is_in_doubt):
+                # A run that skips may be diverging, and must not push sound checkpoints out.
+                is_put_off = "skipped" in metrics and not saving.is_kept(self.step)
+                if self.step == self.job.steps or (self.is_save_due and not is_put_off):
                     self._save(wait=self.step == self.job.steps)
         self._confer()
 
@@ -153,6 +157,7 @@ class _Trainer:
         self.is_save_due |= bool(is_due) and self.saved != self.step
 
     def _save(self, *, wait: bool) -> None:
+        self.skips.check_weights(self.step, partial(self.job.has_finite_loss, self.state))
         self.saver.save(self.state, wait=wait)
         self.saved, self.is_save_due = self.step, False
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxproof import files
 from jaxproof.checkpoint.shards import state_digest
 from jaxproof.checkpoint.store import Checkpoint
-from jaxproof.config.schema import Config
+from jaxproof.config.schema import Config, DataConfig
+from jaxproof.convert import adapters
 from jaxproof.errors import InputError, listing
 from jaxproof.hosts import Hosts
 from jaxproof.storage import Location
@@ -89,8 +91,8 @@ def check_resume(job: Job, checkpoint: Checkpoint) -> None:
         log.info("Changed since the checkpoint: %s.", change)
 
 
-def check_hosts_agree(job: Job, hosts: Hosts) -> None:
-    first, *others = hosts.gather(_flatten(_settings(job)))
+def check_hosts_agree(settings: Mapping[str, Any], hosts: Hosts) -> None:
+    first, *others = hosts.gather(_flatten(settings))
     for index, own in enumerate(others, start=1):
         if found := _differences(first, own):
             conflicts = [
@@ -100,6 +102,23 @@ def check_hosts_agree(job: Job, hosts: Hosts) -> None:
                 listing(f"Host {index} has other settings:", conflicts)
                 + "\nIf these are separate runs, set hosts.launcher to none."
             )
+
+
+def check_hosts_have_one_model(job: Job, hosts: Hosts) -> None:
+    """Each reads its own copy, and nothing else would notice that two differ."""
+
+    def digest() -> str:
+        start = job.continues.state if job.continues else None
+        weights = start or adapters.weights_digest(job.source.weights())
+        return files.digest([weights, job.description.settings.model_dump(mode="json")])
+
+    digests = hosts.each(digest) if hosts.count > 1 else []
+    if others := [index for index, own in enumerate(digests) if own != digests[0]]:
+        origin = job.config.train.init_from or job.config.model
+        raise InputError(
+            f"{origin} is not the same model on host {others[0]} as on host 0. "
+            "Copy it again, or name a hub model with its revision, as name@revision."
+        )
 
 
 def check_init_from(job: Job) -> None:
@@ -118,6 +137,12 @@ def _way_on(job: Job, checkpoint: Checkpoint, refused: list[str]) -> str:
             "Choose another output. To start there from this run instead, delete `model` and set "
             f"`train.init_from: {output}`."
         )
+    if "lora" in changed and job.config.lora and "base" in checkpoint.record:
+        merged = f"{output.rstrip('/')}-merged"
+        return (
+            "Choose another output. For a new adapter on top of this one, name as `model` the "
+            f"result of:\n  {shlex.join(['jaxproof', 'export', output, merged, '--merge'])}"
+        )
     words = ["--output", f"{output.rstrip('/')}-2", "--train.init_from", output]
     if "lora" in changed or checkpoint.record["step"] >= job.steps:
         kept, words = "weights", [*words, "--train.reset_optimizer", "true"]
@@ -135,6 +160,7 @@ def _settings(job: Job) -> dict[str, Any]:
 
 def _defaults() -> dict[str, Any]:
     sections = {name: field.default for name, field in Config.model_fields.items()}
+    sections["data"] = DataConfig.model_construct()
     del sections["hosts"]
     return _flatten(
         {n: s.model_dump(mode="json") for n, s in sections.items() if isinstance(s, Record)}

@@ -15,6 +15,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from jaxproof import __version__, accelerators, files, storage
+from jaxproof.buckets import BucketError
 from jaxproof.cells.project import Project
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.errors import first_line
@@ -88,13 +89,21 @@ def record_state(path: Location, step: int, digest: str | None) -> None:
 def record_resumed(path: Location, checkpoint: Checkpoint) -> None:
     """Its trainer may have been killed before it could note the checkpoint."""
     step = checkpoint.record["step"]
-    if checkpoint.state and states(read(path)).get(step) != checkpoint.state:
+    recorded = states(_or_nothing(lambda: read(path)) or []).get(step)
+    if checkpoint.state and recorded is None:
         record_state(path, step, checkpoint.state)
+    elif checkpoint.state and recorded != checkpoint.state:
+        log.warning("%s is not the checkpoint that this run saved at that step.", checkpoint.folder)
 
 
 def read(path: Location) -> list[Stretch]:
-    """The stretches on record, or none if the file can't be read."""
-    return _or_nothing(lambda: _stretches(path)) or []
+    """The stretches on record, or none if the file is missing or makes no sense."""
+    try:
+        return _stretches(path)
+    except BucketError:
+        raise
+    except Exception:
+        return []
 
 
 def standing(stretches: list[Stretch]) -> list[Stretch]:

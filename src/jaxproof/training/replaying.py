@@ -1,5 +1,6 @@
 """Trains a run again from its record, and compares every step. Nothing is written."""
 
+import glob
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
@@ -9,7 +10,10 @@ from typing import Any
 import jax
 
 from jaxproof import hub, storage
+from jaxproof.buckets import is_url
+from jaxproof.checkpoint import retention
 from jaxproof.checkpoint.shards import state_digest
+from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.loading import apply_overrides
 from jaxproof.config.schema import Config, HostsConfig
 from jaxproof.errors import InputError
@@ -69,16 +73,27 @@ def replay(
         raise InputError(f"{reference} can't be replayed: it has {lack}.")
     if stretches[0]["first_step"] > min(lines):
         raise InputError(f"{reference} can't be replayed: its first steps are not on record.")
-    with cluster.joined(options.hosts) as hosts, chdir(_directory(run.path, stretches[0])):
-        return _Replayer(stretches, lines, devices or required_devices(), hosts).compare()
+    first, last = (_directory(run.path, stretches[index]).resolve() for index in (0, -1))
+    data = _data_paths(stretches[-1], None if last == first else last)
+    with cluster.joined(options.hosts) as hosts, chdir(first):
+        return _Replayer(
+            run, stretches, lines, data, devices or required_devices(), hosts
+        ).compare()
 
 
 class _Replayer:
     def __init__(
-        self, stretches: list[Stretch], lines: Mapping[int, Metrics], devices: Devices, hosts: Hosts
+        self,
+        run: RunFolder,
+        stretches: list[Stretch],
+        lines: Mapping[int, Metrics],
+        data: list[str],
+        devices: Devices,
+        hosts: Hosts,
     ):
+        self.saved = {retention.step_of(f): f for f in retention.committed(run.checkpoints)}
         self.stretches, self.states = provenance.standing(stretches), provenance.states(stretches)
-        self.lines, self.devices, self.hosts = lines, devices, hosts
+        self.lines, self.data, self.devices, self.hosts = lines, data, devices, hosts
         self.result = Replay()
 
     def compare(self) -> Replay:
@@ -105,7 +120,7 @@ class _Replayer:
             else:
                 del now["model_revision"]  # A resumed run has its model from the checkpoint.
                 state = jax.device_put(state, shardings_of(job.step.template))
-            self.result.changes += _changes(stretch, now)
+            self.result.changes += _changes({"source": "of an earlier release"} | stretch, now)
             for step in range(stretch["first_step"], end + 1):
                 state, metrics = job.take_step(state, step)
                 yield state, metrics
@@ -120,10 +135,13 @@ class _Replayer:
             )
         settings = settings | {
             "mesh": stretch.get("mesh") or {} if len(devices) == count else {},
-            "data": settings["data"] | {"validation": None},
+            "data": settings["data"]
+            | {"validation": None, "train": self.data or settings["data"]["train"]},
         }
         # A run or a hub repo may have moved on since.
         model, start = settings["model"], origin.get("starting_checkpoint")
+        if start and not storage.locate(start).exists():
+            raise InputError(f"The run started from {start}, which is gone. Put it back to replay.")
         if start and settings["train"]["init_from"]:
             settings |= {"model": None, "train": settings["train"] | {"init_from": start}}
         elif start:
@@ -139,11 +157,31 @@ class _Replayer:
         for name in _COMPARED:
             if recorded.get(name) != metrics[name]:
                 return Difference(step, name, recorded.get(name), metrics[name])
-        if step in self.states:
-            if (digest := state_digest(to_arrays(state), self.hosts)) != self.states[step]:
-                return Difference(step, "state", self.states[step], digest)
+        if then := self.states.get(step) or self._saved_state(step, state):
+            if (now := state_digest(to_arrays(state), self.hosts)) != then:
+                return Difference(step, "state", then, now)
             self.result.states.append(step)
         return None
+
+    def _saved_state(self, step: int, like: TrainState) -> str | None:
+        """For a checkpoint whose digest is not on record."""
+        if step not in self.saved:
+            return None
+        saved = Checkpoint(self.saved[step])
+        return saved.state or state_digest(saved.restore(to_arrays(like)), self.hosts)
+
+
+def _data_paths(last: Stretch, directory: Path | None) -> list[str]:
+    """Every stretch read the same tokens, and the last knows best where they are now."""
+    paths = (last.get("config") or {}).get("data", {}).get("train", [])
+
+    def anchored(path: str) -> str:
+        if directory is None or is_url(path):
+            return path
+        is_plain = (directory / path).is_file()
+        return str(Path(directory if is_plain else glob.escape(str(directory)), path))
+
+    return [anchored(path) for path in paths]
 
 
 def _directory(run: Location, stretch: Stretch) -> Path:

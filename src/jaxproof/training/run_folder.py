@@ -102,7 +102,12 @@ class RunFolder:
 
     def _check_overwrites(self) -> None:
         if committed(self.checkpoints):
-            destinations.check(self.export)
+            try:
+                destinations.check(self.export)
+            except InputError as error:
+                raise InputError(
+                    f"{error}\nTo resume, move {self.export} away. The run will export again."
+                ) from error
             return
         ours = [self.config, self.metrics.path, self.validation.path, self.export]
         # Provenance is written first, so without it these files are somebody else's.

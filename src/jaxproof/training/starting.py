@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 def start(
     run: RunFolder, config: Config, sharding: Sharding, hosts: Hosts
 ) -> tuple[Job, TrainState]:
+    persistence.check_hosts_agree(config.recorded(), hosts)
     _check_shared(run, hosts)
     resumed, damaged = newest_sound(run.checkpoints, hosts)
     for folder, problem in damaged.items():
@@ -30,12 +31,13 @@ def start(
     if resumed is None:
         hosts.lead(lambda: _check_nothing_is_lost(run))
     job = prepare(config, sharding, resumed, hosts)
-    persistence.check_hosts_agree(job, hosts)
+    persistence.check_hosts_agree(job.config.recorded(), hosts)  # Now with each `auto` resolved.
     if resumed is not None:
         persistence.check_resume(job, resumed)
         log.info("Resuming from %s.", resumed.folder)
     else:
         persistence.check_init_from(job)
+        persistence.check_hosts_have_one_model(job, hosts)
     done = job.continues.record["step"] if job.continues else 0
     hosts.lead(lambda: storage.sweep(run.checkpoints))  # It may be what filled the disk.
     hosts.lead(lambda: room.check_disk(run, job, done))
