@@ -1,10 +1,12 @@
 from types import SimpleNamespace
 
+import jax
 import pytest
 
 from jaxproof.config.schema import OptimizerConfig
 from jaxproof.training import automatic
 from jaxproof.training.optimizer import learning_rate
+from jaxproof.training.sharding import Sharding
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,7 @@ def test_schedules(settings, rates):
     ],
 )
 def test_the_micro_batch(sequences, seq_len, devices, limit, expected):
-    mesh = SimpleNamespace(size=devices)
+    mesh = Sharding.over(jax.devices()[:devices])
     assert automatic.micro_batch_size(sequences, seq_len, mesh, limit) == expected
 
 

@@ -127,7 +127,11 @@ def _announce(job: Job, done: int) -> None:
     if job.config.optimizer.warmup_steps >= job.steps:
         log.warning("The run ends within its warm-up, so it never reaches its learning rate.")
     if len(job.data) < batch_size:
-        log.warning("The data fills only %d windows, so a batch repeats some.", len(job.data))
+        log.warning(
+            "The data has %d of the %d windows for a batch, so some repeat.",
+            len(job.data),
+            batch_size,
+        )
     asked, copies = job.config.mesh, step.sharding.config.data or 1
     if asked.data is None and asked.fsdp is None and copies > 1:
         log.warning(
