@@ -182,22 +182,23 @@ def with_transformers_4(project, environment):
     return replace(environment, variables={**environment.variables, "PYTHONPATH": path})
 
 
-REAL = ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"]
-PYTHIA = "EleutherAI/pythia-70m"
+REAL = ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"]
+# torch's own float32 logits can be over 1e-3 from the exact ones: GPT-2's only on some CPUs.
+ROUNDED = ["openai-community/gpt2", "EleutherAI/pythia-70m"]
 
 
 @pytest.fixture(scope="module")
 def real_corpus(oracle, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     text = (ROOT / "examples" / "lighthouse" / "train.txt").read_text()
-    for repo in (*REAL, PYTHIA):
+    for repo in REAL + ROUNDED:
         case, snapshot = Case(folder / Path(repo).name), hub.locate(repo)
         hub.weight_files(repo, snapshot)
         case.folder.mkdir()
         case.model.symlink_to(snapshot)
         tokens = Tokenizer.from_file(str(snapshot / "tokenizer.json")).encode(text).ids[:256]
         case.write_answers({"tokens": np.array([tokens], np.int32)})
-    answer(oracle, folder, Path(PYTHIA).name)
+    answer(oracle, folder, *(Path(repo).name for repo in ROUNDED))
     yield folder
     shutil.rmtree(folder)
 
@@ -210,15 +211,12 @@ def test_a_real_model(real_corpus, repo):
     assert error <= 1e-3
 
 
-def test_pythia_is_as_near_to_float64_as_torch_is(real_corpus):
-    """Its logits are over 1000, and float32 can't give them to 1e-3: not in torch either."""
-    answers = Case(real_corpus / Path(PYTHIA).name).answers()
-    logits, exact = (
-        np.asarray(jaxproof.load(PYTHIA).logits(answers["tokens"])),
-        answers["float64_logits"],
-    )
-    ours, theirs = np.abs(logits - exact), np.abs(answers["logits"] - exact)
-    print(f"{PYTHIA}: within {np.abs(logits - answers['logits']).max():.1e}")
+@pytest.mark.parametrize("repo", ROUNDED)
+def test_a_model_with_large_logits_is_as_near_to_float64_as_torch_is(real_corpus, repo):
+    answers = Case(real_corpus / Path(repo).name).answers()
+    logits = np.asarray(jaxproof.load(repo).logits(answers["tokens"]))
+    ours, theirs = (np.abs(x - answers["float64_logits"]) for x in (logits, answers["logits"]))
+    print(f"{repo}: within {np.abs(logits - answers['logits']).max():.1e}")
     print(f"from float64: ours {ours.max():.1e}, torch's {theirs.max():.1e}")
-    assert ours.mean() <= min(1.5 * theirs.mean(), 1.5e-3)
-    assert ours.max() <= 3 * theirs.max()
+    assert ours.mean() <= max(1e-4, min(1.5 * theirs.mean(), 1.5e-3))
+    assert ours.max() <= max(1e-3, 3 * theirs.max())
