@@ -41,11 +41,14 @@ def train(config):
 
 
 def trial(config, moment, spare):
-    before = []
+    before = set()
 
     def act(now):
+        saved = retention.committed(RUN / "checkpoints")
+        assert saved or not before, "The only checkpoint was deleted to make room."
+        if not BALLAST.exists():
+            before.update(saved)
         if now == moment:
-            before.extend(retention.committed(RUN / "checkpoints"))
             fill(spare)
 
     with watching(RUN, act):
