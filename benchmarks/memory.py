@@ -21,7 +21,7 @@ from jaxproof.convert import exporting, lazy
 from jaxproof.convert.description import Description
 from jaxproof.convert.families import parse_sizes
 model = Description(parse_sizes(dict(
-    family="llama", hidden_size=2048, intermediate_size=5632, num_hidden_layers={},
+    family="llama", hidden_size=2048, intermediate_size=5632, num_hidden_layers=%d,
     num_attention_heads=32, num_key_value_heads=4,
 )))
 random, weights = np.random.default_rng(0), {}
@@ -49,17 +49,21 @@ JOBS = {
 # On two devices. Stopping before the first step keeps its memory out of the figure.
 RUN = """
 import os, pathlib, jax, jaxproof
-from jaxproof.training import loop
+from jaxproof.training import loop, persistence
 jax.config.update("jax_num_cpu_devices", 2)
-pathlib.Path("ids.txt").write_text("1 2 3 4 5 6 7 8")
+pathlib.Path("ids.txt").write_text("1 2 3 4 5 6 7 8 " * 8)
 def train(output, steps):
     data = dict(train="ids.txt", tokenizer="passthrough", seq_len=8)
     jaxproof.train(dict(model="model", output=output, data=data, train=dict(steps=steps)))
-def stop(trainer):
-    jax.block_until_ready(trainer.state)
+def stop(state):
+    jax.block_until_ready(state)
     os._exit(0)
+load = persistence.starting_state
 """
-UNTIL_LOADED = "loop._Trainer.take_steps = stop; train({!r}, 2)"
+UNTIL = {
+    "Until it is loaded": "persistence.starting_state = lambda job: stop(load(job))",
+    "Until the first step": "loop._Trainer.take_steps = lambda trainer: stop(trainer.state)",
+}
 
 
 def measure(python: str, code: str, folder: str) -> str:
@@ -77,19 +81,20 @@ def measure(python: str, code: str, folder: str) -> str:
 
 def main(ours: str, theirs: str) -> None:
     with tempfile.TemporaryDirectory(dir=cache_home()) as folder:
-        measure(ours, WRITE.format(20), folder)
+        measure(ours, WRITE % 20, folder)
         size = sum(path.stat().st_size for path in Path(folder).glob("model/*.safetensors"))
         print(f"| A {size / 1e9:.2f} GB model | jaxproof | transformers |\n|---|---|---|")
         for job, (our_code, their_code) in JOBS.items():
             results = measure(ours, our_code, folder), measure(theirs, their_code, folder)
             print(f"| {job} | {' | '.join(results)} |", flush=True)
     with tempfile.TemporaryDirectory(dir=cache_home()) as folder:
-        measure(ours, WRITE.format(4), folder)
+        measure(ours, WRITE % 4, folder)
         measure(ours, RUN + "train('run', 1)", folder)
         size = sum(path.stat().st_size for path in Path(folder).glob("run/checkpoints/**/c*"))
-        print(f"\n| A state of {size / 1e9:.2f} GB | Until it is loaded |\n|---|---|")
-        for job, output in {"fresh start": "new", "resume": "run"}.items():
-            print(f"| {job} | {measure(ours, RUN + UNTIL_LOADED.format(output), folder)} |")
+        print(f"\n| A state of {size / 1e9:.2f} GB | {' | '.join(UNTIL)} |\n|---|---|---|")
+        for job, output in {"fresh start": "out", "resume": "run"}.items():
+            codes = [f"{RUN}{stop}\ntrain({output!r}, 2)" for stop in UNTIL.values()]
+            print(f"| {job} | {' | '.join(measure(ours, code, folder) for code in codes)} |")
 
 
 if __name__ == "__main__":
