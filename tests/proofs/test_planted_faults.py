@@ -104,10 +104,7 @@ def test_the_proofs_catch(name, project_copy):
     assert path.read_text().count(sound) == 1, "the code that this fault replaces has changed"
     path.write_text(path.read_text().replace(sound, faulty))
 
-    variables = {
-        "PYTHONPATH": str(project_copy.package.parent),
-        "XLA_FLAGS": "--xla_backend_optimization_level=0",  # Compiling is most of the time.
-    }
+    variables = {"PYTHONPATH": str(project_copy.package.parent)}
     environment = Interpreter(Path(sys.executable), variables, "native")
     rung, proofs = prove(project_copy, environment, None, "-x", "-k", tests)
     assert rung.result == "failed"
