@@ -27,9 +27,8 @@ def check_disk(run: RunFolder, job: Job, done: int) -> None:
     """Refuse a run that is sure to fill the disk, and warn of one that may."""
     if not isinstance(run.checkpoints, Path) or done == job.steps:
         return
-    disk = (
-        run.checkpoints if run.checkpoints.exists() else run.checkpoints.parent
-    )  # It may be a link.
+    # `checkpoints` may be a link to another disk.
+    disk = run.checkpoints if run.checkpoints.exists() else run.checkpoints.parent
     free, saving = shutil.disk_usage(disk).free, job.config.checkpoint
     checkpoint, export = _sizes(job)
     present = sum(not _stays(folder) for folder in retention.committed(run.checkpoints))
