@@ -6,6 +6,7 @@ import logging
 import sys
 import tempfile
 import time
+from collections.abc import Collection
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from jaxproof.cells.project import Project
 from jaxproof.cli.main import reported_errors
 from jaxproof.errors import InputError, UnavailableError
 from speed import environments, page
-from speed.cases import CASES, Case
+from speed.cases import CASES, MODELS, Case
 from speed.measuring import Bench
 from speed.results import CONTESTANTS, Results
 
@@ -35,6 +36,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--accelerator", choices=["cpu", "cuda12", "cuda13"], default="cpu")
     names = ", ".join(environments.NAMES)
     add("--python", action="append", default=[], metavar="NAME=PATH", help=f"for {names}")
+    models = ", ".join(MODELS)
+    add("--model", action="append", default=[], metavar="NAME=FOLDER", help=f"for {models}")
     add("--debug", action="store_true", help="show a traceback for an error")
     return parser.parse_args(words)
 
@@ -47,15 +50,15 @@ def chosen_cases(patterns: list[str]) -> list[Case]:
     return [case for case in CASES if any(fnmatch(case.name, each) for each in patterns)]
 
 
-def given_pythons(pairs: list[str]) -> dict[str, Path]:
-    pythons = {}
+def given_paths(option: str, pairs: list[str], names: Collection[str]) -> dict[str, Path]:
+    paths = {}
     for pair in pairs:
         name, _, path = pair.partition("=")
-        if name not in environments.NAMES or not Path(path).is_file():
-            names = ", ".join(environments.NAMES)
-            raise InputError(f"--python {pair} should be one of {names}, then = and a Python.")
-        pythons[name] = Path(path).absolute()
-    return pythons
+        if name not in names or not path or not Path(path).exists():
+            known = ", ".join(names)
+            raise InputError(f"{option} {pair} should be one of {known}, then = and a path.")
+        paths[name] = Path(path).absolute()
+    return paths
 
 
 def merged(fresh: Results, path: Path) -> Results:
@@ -72,7 +75,9 @@ def merged(fresh: Results, path: Path) -> Results:
 
 
 def measure(options: argparse.Namespace, path: Path) -> None:
-    cases, pythons = chosen_cases(options.cases or ["*"]), given_pythons(options.python)
+    cases = chosen_cases(options.cases or ["*"])
+    pythons = given_paths("--python", options.python, environments.NAMES)
+    models = given_paths("--model", options.model, MODELS)
     contestants = [each for each in CONTESTANTS if each in (options.contestants or CONTESTANTS)]
     if obstacle := accelerators.obstacle(options.accelerator):
         raise UnavailableError(obstacle)
@@ -86,9 +91,10 @@ def measure(options: argparse.Namespace, path: Path) -> None:
     parts = PARTS
     if options.cases or options.contestants or options.parts:
         results, parts = merged(results, path), options.parts or ["steps"]
+    results.local_models = sorted({*results.local_models, *models})
     files.cache_home().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=files.cache_home()) as scratch:
-        bench = Bench(project, results, path, pythons, Path(scratch))
+        bench = Bench(project, results, path, pythons, Path(scratch), models)
         if "matmuls" in parts:
             bench.time_matmuls()
         if "commands" in parts:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxproof import files, hub
-from speed.cases import BATCH_SIZE, MODELS, Case
+from speed.cases import BATCH_SIZE, Case
 from speed.environments import Environment
 
 _BATCHES = 64
@@ -28,10 +28,10 @@ class Inputs:
                     pass
 
 
-def prepare(case: Case, prose: Path, ours: Environment, scratch: Path) -> Inputs:
+def prepare(case: Case, reference: str, prose: Path, ours: Environment, scratch: Path) -> Inputs:
     model = scratch / case.model
     if not model.exists():
-        _link_without_dropout(MODELS[case.model], model)
+        _link_without_dropout(reference, model)
     text, records = (scratch / f"{case.model}-{case.seq_len}.{end}" for end in ("txt", "jsonl"))
     if not text.exists():
         ids = cycle(ours.ask("token_ids", model / "tokenizer.json", prose))

@@ -15,7 +15,7 @@ from jaxproof import files
 from jaxproof.cells.project import Project
 from jaxproof.errors import JaxproofError, UnavailableError
 from speed import commands, environments, inputs, launches, steps
-from speed.cases import CASES, Case, flops_per_token
+from speed.cases import CASES, MODELS, Case, flops_per_token
 from speed.environments import TUNED_ALLOCATOR, Environment
 from speed.results import Measurement, Results, Training
 from speed.watching import Watched, watch, without_places
@@ -41,6 +41,7 @@ class Bench:
     path: Path
     pythons: Mapping[str, Path]
     scratch: Path
+    models: Mapping[str, Path] = field(default_factory=dict)  # In place of the hub's.
     _prepared: dict[str, Environment | JaxproofError] = field(default_factory=dict)
 
     def time_matmuls(self) -> None:
@@ -126,7 +127,8 @@ class Bench:
     @contextmanager
     def _job(self, contestant: str, case: Case) -> Iterator[launches.Job]:
         prose, ours = self.project.root / _PROSE, self._environment("jaxproof")
-        given = inputs.prepare(case, prose, ours, self.scratch)
+        reference = str(self.models.get(case.model, MODELS[case.model]))
+        given = inputs.prepare(case, reference, prose, ours, self.scratch)
         self.results.flops_per_token[case.name] = flops_per_token(case, given.config)
         environment = self._environment(contestant)
         given.warm()

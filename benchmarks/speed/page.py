@@ -65,6 +65,8 @@ def _origin(results: Results) -> str:
     for name, versions in results.versions.items():
         listed = ", ".join(f"{package} {version}" for package, version in versions.items())
         lines.append(f"- {CONTESTANTS[name]}: {listed}")
+    if results.local_models:
+        lines.append(f"- From folders, and not the hub: {', '.join(results.local_models)}")
     return "\n".join(lines).strip()
 
 

@@ -88,6 +88,7 @@ class Results(BaseModel):
     date: str
     source_sha256: str
     versions: dict[str, dict[str, str]] = {}  # By environment.
+    local_models: list[str] = []  # Those that were read from a folder, and not from the hub.
     matmul_flops: dict[str, float] = {}  # A second, by library and type.
     flops_per_token: dict[str, int] = {}  # By case.
     trials: dict[str, dict[str, float | None]] = {}  # Tokens a second, by peer and precision.
