@@ -104,7 +104,16 @@ except InputError as error:
 """
 
 
-def fetch(server, reference="some/model", wanted="weights", offline=False):
+_AT_HAND = """
+import sys
+from jaxproof import hub
+
+config = hub.config_at_hand(sys.argv[1])
+print(config and config.parent.name, "huggingface_hub.errors" in sys.modules)
+"""
+
+
+def fetch(server, reference="some/model", wanted="weights", offline=False, script=_CLIENT):
     """In a process of its own, since the client reads its variables when it is imported."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     variables |= {
@@ -112,7 +121,7 @@ def fetch(server, reference="some/model", wanted="weights", offline=False):
         "HF_HOME": str(Path("hf").absolute()),
         "HF_HUB_OFFLINE": str(int(offline)),
     }
-    command = [sys.executable, "-c", _CLIENT, reference, wanted]
+    command = [sys.executable, "-c", script, reference, wanted]
     return subprocess.check_output(command, env=variables, text=True).strip()
 
 
@@ -140,6 +149,13 @@ def test_the_cache_serves_when_the_hub_is_down_and_it_lacks_a_companion(server):
     next(Path("hf").rglob("chat_template.json")).unlink()
     server.is_down = True
     assert fetch(server) == expected == f"{COMMIT} {hub.WEIGHTS}"
+
+
+def test_a_cached_config_is_found_without_importing_the_client(server):
+    assert fetch(server, script=_AT_HAND) == "None False"
+    fetch(server, wanted="nothing")
+    for revision, found in {"": COMMIT, "@main": COMMIT, f"@{COMMIT}": COMMIT, "@v2": None}.items():
+        assert fetch(server, f"some/model{revision}", script=_AT_HAND) == f"{found} False"
 
 
 def test_locating_downloads_no_weights(server):

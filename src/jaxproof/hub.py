@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -89,6 +89,19 @@ def config_at_hand(reference: str) -> Path | None:
         path = Path(reference).expanduser() / CONFIG
         return path if path.is_file() else None
     return _cached(reference, CONFIG)
+
+
+def cached_folder(reference: str, kind: str = "model") -> Path:
+    """Where the hub client keeps what it has of `reference`. The name of the folder is the commit.
+
+    Its own lookup would import an HTTP library, which takes longer than checking a whole config.
+    """
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repo, _, revision = reference.partition("@")
+    root, revision = Path(HF_HUB_CACHE, f"{kind}s--{repo.replace('/', '--')}"), revision or "main"
+    branch = root / "refs" / revision
+    return root / "snapshots" / (branch.read_text().strip() if branch.is_file() else revision)
 
 
 def weight_files(reference: str, folder: Path) -> list[Path]:
@@ -181,14 +194,10 @@ def _by_name(reference: str) -> Path | None:
 
 
 def _cached(reference: str, name: str) -> Path | None:
-    from huggingface_hub import errors, try_to_load_from_cache
-
-    repo, _, revision = reference.partition("@")
-    try:
-        cached = try_to_load_from_cache(repo, name, revision=revision or None)
-    except errors.HFValidationError:
-        return None
-    return Path(cached) if isinstance(cached, str) else None
+    with suppress(OSError):
+        if (path := cached_folder(reference) / name).is_file():
+            return path
+    return None
 
 
 def _snapshot(reference: str, patterns: list[str]) -> Path:

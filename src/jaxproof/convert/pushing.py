@@ -1,10 +1,7 @@
-"""Uploads an export to the Hugging Face hub."""
+"""Uploads an export to the Hugging Face hub. Its client is slow to import, so only a push does."""
 
 import re
 from pathlib import Path
-
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, errors
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from jaxproof import hub
 from jaxproof.convert.exporting import exported_files
@@ -18,6 +15,9 @@ _ALSO_STALE = (hub.CONFIG, hub.GENERATION_CONFIG, hub.ADAPTER_CONFIG, hub.ADAPTE
 
 
 def check_repo(repo: str) -> None:
+    from huggingface_hub import errors
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
     try:
         validate_repo_id(repo)
     except errors.HFValidationError:
@@ -30,6 +30,8 @@ def push(folder: Path, repo: str, card: str) -> str:
     A new repo is private. Files that the user added to `folder` stay here, except that a README.md
     of theirs, here or in the repo, is never replaced by `card`.
     """
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
     api, names = HfApi(), exported_files(folder)
     try:
         address = api.create_repo(repo, private=True, exist_ok=True)
@@ -40,7 +42,7 @@ def push(folder: Path, repo: str, card: str) -> str:
         ]
         if (folder / CARD).is_file():
             operations.append(CommitOperationAdd(CARD, folder / CARD))
-        elif CARD not in present or _is_ours(api, address.repo_id, card):
+        elif CARD not in present or _is_ours(api.hf_hub_download(address.repo_id, CARD), card):
             operations.append(CommitOperationAdd(CARD, card.encode()))
         api.create_commit(address.repo_id, operations, commit_message="Upload with jaxproof")
     except Exception as error:  # Those of the HTTP client, which differs between versions, too.
@@ -57,7 +59,7 @@ def _is_stale(name: str) -> bool:
     return bool(_STALE.fullmatch(name)) or name in _ALSO_STALE or hub.is_tokenizer_file(name)
 
 
-def _is_ours(api: HfApi, repo: str, card: str) -> bool:
+def _is_ours(path: str, card: str) -> bool:
     """Our cards end with a line that says so."""
-    theirs = Path(api.hf_hub_download(repo, CARD)).read_text(encoding="utf-8", errors="replace")
+    theirs = Path(path).read_text(encoding="utf-8", errors="replace")
     return theirs.rstrip().endswith(card.rstrip().rpartition("\n")[2])
