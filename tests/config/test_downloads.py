@@ -53,7 +53,7 @@ def test_the_cache_serves_when_the_server_is_down_or_not_to_be_asked(server, mon
 @pytest.mark.parametrize(
     ("name", "extra", "message"),
     [
-        ("9.txt?signature=secret", {}, r"9\.txt: the server answered 404"),
+        ("9.txt?signature=secret", {}, r"9\.txt\?\.\.\.: the server answered 404"),
         ("1.txt", {"Content-Length": 10}, "closed 7 bytes early"),
         ("1.txt", {"Content-Type": "text/html; charset=utf-8"}, "a web page"),
     ],

@@ -102,6 +102,8 @@ def test_a_file_url_is_local(tmp_path):
     [
         ("s3://bucket/{1..2}.txt", "s3://B/a", "should be like s3://"),
         ("http://127.0.0.1:1/a?b=c", "http://me:secret@127.0.0.1:1/a", r"//\.\.\.@.* a login"),
+        ("http://127.0.0.1:1/a#...", "http://127.0.0.1:1/a?...", "lacks its query"),
+        ("http://127.0.0.1:1/a?{1..2}", "http://127.0.0.1:1/a?{0..100000}", r"a\?\.\.\. stands"),
         ("https://127.0.0.1:1/{a,b}", "https://127.0.0.1:1/*.txt", "Use braces"),
         ("http://127.0.0.1:1", "http:///a", "should be like https://"),
         ("hf://datasets/a/b@v1/?.txt", "hf://a/b", "should be like hf://datasets/"),

@@ -115,6 +115,16 @@ def test_data_that_moved_between_stretches_is_found(cli, monkeypatch):
     assert (result["equal"], result["steps"]) == (True, 5)
 
 
+def test_data_whose_query_is_not_on_record_is_asked_for(run, finished_run, cli):
+    data = finished_run.parent / "train.txt"
+    edit_text(run / "provenance.json", str(data), "http://127.0.0.1:1/train.txt?...")
+    code, _, message = cli("replay", run)
+    assert (code, "again as --data.train" in message) == (2, True)
+    shutil.copy(data, "copy.txt")
+    code, out, _ = cli("replay", run, "--data.train", "copy.txt")
+    assert (code, out.startswith("Bitwise equal")) == (0, True)
+
+
 def test_a_starting_checkpoint_that_has_gone_is_named(run, cli):
     jaxproof.train(tiny_config(Path(), output="next", train={"init_from": "run", "steps": 5}))
     shutil.rmtree(run / "checkpoints/step-4")

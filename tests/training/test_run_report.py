@@ -69,7 +69,7 @@ def test_the_users_text_is_escaped_and_credentials_are_left_out():
     address = "https://me:secret@127.0.0.1:1/words?signature=secret"
     page = page_for([1.0], output="<b>run</b>", data={"text_key": "<b>", "train": address})
     assert ("<b>" in page, "&lt;b&gt;run" in page) == (False, True)
-    assert ("secret" in page, "https://127.0.0.1:1/words" in page) == (False, True)
+    assert ("secret" in page, "@127.0.0.1:1/words?..." in page) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def replay(
 ) -> None:
     """Train a run again from its record, and compare. Exits with 1 if it differs.
 
-    On many hosts, it takes the --hosts.* settings of `train`.
+    --data.train says where its data is now. On many hosts, it takes `train`'s --hosts.* too.
     """
     from jaxproof.training import replaying
 

@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote, urlsplit
 from filelock import FileLock
 
 from jaxproof import files
+from jaxproof.config.redaction import lacks_its_query, redacted
 from jaxproof.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,10 @@ def folder() -> Path:
 
 
 def check(url: str) -> None:
+    shown = redacted(url)
     if not url.lower().startswith(("http://", "https://")):
         raise InputError(
-            f"{_shown(url)} is a URL, and only s3://, gs://, hf://, http(s):// and file:// are "
+            f"{shown} is a URL, and only s3://, gs://, hf://, http(s):// and file:// are "
             "read. Download it."
         )
     try:
@@ -39,11 +41,13 @@ def check(url: str) -> None:
     except ValueError:
         is_whole = False
     if not is_whole:
-        raise InputError(f"{_shown(url)} should be like https://example.com/train.jsonl.")
+        raise InputError(f"{shown} should be like https://example.com/train.jsonl.")
     if "@" in parts.netloc:
-        raise InputError(f"{_shown(url)} holds a login, which the run would record. Download it.")
+        raise InputError(f"{shown} holds a login, which is never sent. Download it.")
     if "*" in parts.path:
-        raise InputError(f"{_shown(url)}: a web server can't be searched. Use braces, as {{1..8}}.")
+        raise InputError(f"{shown}: a web server can't be searched. Use braces, as {{1..8}}.")
+    if lacks_its_query(url):
+        raise InputError(f"{shown} lacks its query, which a run doesn't record. Give it whole.")
 
 
 def fetch(url: str) -> Path:
@@ -53,16 +57,16 @@ def fetch(url: str) -> Path:
     copy = folder() / files.digest(url)[:24] / (name[-100:].lstrip(".") or "download")
     if os.environ.get(OFFLINE, "") not in ("", "0"):
         if not copy.is_file():
-            raise InputError(f"{_shown(url)} is not in the cache. Unset {OFFLINE} to download it.")
+            raise InputError(f"{redacted(url)} is not in the cache. Unset {OFFLINE} to fetch it.")
         return copy
     copy.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(copy.with_name(".lock")):
         if problem := _refresh(url, copy):
             if not copy.is_file():
                 raise InputError(
-                    f"Can't download {_shown(url)}: {problem}. Check the URL and the network."
+                    f"Can't download {redacted(url)}: {problem}. Check the URL and the network."
                 )
-            log.warning("Using the cache's copy of %s: %s.", _shown(url), problem)
+            log.warning("Using the cache's copy of %s: %s.", redacted(url), problem)
     return copy
 
 
@@ -86,7 +90,7 @@ def _refresh(url: str, copy: Path) -> str | None:
                 return "it is a web page, and not the raw file"
             version = {name: answer.headers[name] for name in _VALIDATORS if name in answer.headers}
             if not version or version != known:
-                log.info("Downloading %s.", _shown(url))
+                log.info("Downloading %s.", redacted(url))
                 _store(answer, copy)
                 files.write_json(note, {"format": _FORMAT, "headers": version})
     except HTTPError as error:
@@ -108,8 +112,3 @@ def _store(answer: Any, copy: Path) -> None:
         partial.replace(copy)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _shown(url: str) -> str:
-    """Without a login or a signature."""
-    return re.sub(r"//[^/]*@", "//...@", url).partition("?")[0]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
+from jaxproof.config.redaction import redacted
 from jaxproof.errors import InputError
 
 MAX_NAMES = 100_000
@@ -25,11 +26,12 @@ _NOT_DATA = re.compile(
 
 def expand_braces(pattern: str) -> list[str]:
     """As a shell does. Braces that hold neither a comma nor a range stand for themselves."""
+    shown = redacted(pattern)
     if pattern.count("{") > MAX_BRACES:
-        raise InputError(f"{pattern[:80]} has more than {MAX_BRACES} braces. Use a list or a glob.")
+        raise InputError(f"{shown[:80]} has more than {MAX_BRACES} braces. Use a list or a glob.")
     names = list(islice(_alternatives(pattern), MAX_NAMES + 1))
     if len(names) > MAX_NAMES:
-        raise InputError(f"{pattern} stands for more than {MAX_NAMES:,} names. Use a glob.")
+        raise InputError(f"{shown} stands for more than {MAX_NAMES:,} names. Use a glob.")
     return names
 
 

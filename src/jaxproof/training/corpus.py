@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from jaxproof import hub, storage
 from jaxproof.config.loading import is_template_text
 from jaxproof.config.paths import expand
+from jaxproof.config.redaction import redacted
 from jaxproof.config.schema import PASSTHROUGH, Data, DataConfig, DataFormat, DataSource, sources_in
 from jaxproof.convert.config_checks import seq_len_problems
 from jaxproof.convert.description import Description
@@ -21,7 +22,6 @@ from jaxproof.data.tokenizers import Passthrough, Pretrained
 from jaxproof.errors import InputError
 from jaxproof.hosts import ALONE, Hosts
 from jaxproof.training import automatic
-from jaxproof.training.redaction import redacted
 from jaxproof.training.sources import DESCRIPTION_FOLDER, find_checkpoint, on_this_machine
 from jaxproof.validation import refuse_problems
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxproof.config.redaction import redacted
 from jaxproof.config.schema import Config
 from jaxproof.data.packing import Examples
 from jaxproof.data.tokenizers import Pretrained
 from jaxproof.training import origin
 from jaxproof.training.corpus import Part, Reader
-from jaxproof.training.redaction import redacted
 
 _PERCENTILES = {"min": 0, "median": 50, "p95": 95, "max": 100}
 _ROWS_AT_ONCE = 256

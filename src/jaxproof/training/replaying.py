@@ -15,7 +15,8 @@ from jaxproof.checkpoint import retention
 from jaxproof.checkpoint.shards import state_digest
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.loading import apply_overrides
-from jaxproof.config.schema import Config, HostsConfig
+from jaxproof.config.redaction import lacks_its_query
+from jaxproof.config.schema import Config, Data, HostsConfig
 from jaxproof.errors import InputError
 from jaxproof.hosts import Hosts
 from jaxproof.storage import Location
@@ -54,14 +55,19 @@ class Replay:
     changes: list[str] = field(default_factory=list)  # Since the run, whether they mattered or not.
 
 
+class _DataOptions(Record):
+    train: Data | None = None
+
+
 class _Options(Record):
+    data: _DataOptions = _DataOptions()
     hosts: HostsConfig = HostsConfig()
 
 
 def replay(
     reference: str | Path, overrides: Sequence[str] = (), *, devices: Devices | None = None
 ) -> Replay:
-    """`overrides` are command-line words, and may set only `hosts`."""
+    """`overrides` are command-line words, and may set only `data.train` and `hosts`."""
     settings: dict[str, Any] = {}
     apply_overrides(settings, overrides)
     options = validate(_Options, settings, "The command")
@@ -74,7 +80,10 @@ def replay(
     if stretches[0]["first_step"] > min(lines):
         raise InputError(f"{reference} can't be replayed: its first steps are not on record.")
     first, last = (_directory(run.path, stretches[index]).resolve() for index in (0, -1))
-    data = _data_paths(stretches[-1], None if last == first else last)
+    if given := options.data.model_dump()["train"]:
+        data = _anchored(given, Path.cwd())
+    else:
+        data = _anchored(_recorded_data(stretches[-1]), None if last == first else last)
     with cluster.joined(options.hosts) as hosts, chdir(first):
         return _Replayer(
             run, stretches, lines, data, devices or required_devices(), hosts
@@ -171,9 +180,21 @@ class _Replayer:
         return saved.state or state_digest(saved.restore(to_arrays(like)), self.hosts)
 
 
-def _data_paths(last: Stretch, directory: Path | None) -> list[Any]:
+def _recorded_data(last: Stretch) -> list[Any]:
     """Every stretch read the same tokens, and the last knows best where they are now."""
-    paths = (last.get("config") or {}).get("data", {}).get("train", [])
+    sources = (last.get("config") or {}).get("data", {}).get("train", [])
+    for source in sources:
+        for path in source["path"] if isinstance(source, dict) else [source]:
+            if lacks_its_query(path):
+                raise InputError(
+                    f"The run read {path}, and didn't record the query, which may be a secret. "
+                    "Give all of its data again as --data.train, by whole URLs or as copies."
+                )
+    return sources
+
+
+def _anchored(paths: list[Any], directory: Path | None) -> list[Any]:
+    """With relative paths starting from `directory`, if there is one."""
 
     def anchored(path: Any) -> Any:
         if isinstance(path, dict):  # A source of a mixture.

@@ -13,10 +13,10 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from jaxproof import storage
+from jaxproof.config.redaction import redacted
 from jaxproof.config.schema import Config
 from jaxproof.errors import JaxproofError, first_line
 from jaxproof.training import provenance
-from jaxproof.training.redaction import redacted
 from jaxproof.training.report.charts import Series, chart
 from jaxproof.training.run_folder import RunFolder
 

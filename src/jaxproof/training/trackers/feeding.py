@@ -13,10 +13,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from jaxproof import files
+from jaxproof.config.redaction import redacted
 from jaxproof.config.schema import Config
 from jaxproof.errors import first_line
 from jaxproof.training import provenance
-from jaxproof.training.redaction import redacted
 from jaxproof.training.run_folder import RunFolder
 from jaxproof.training.trackers import worker
 
