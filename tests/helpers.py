@@ -128,6 +128,8 @@ def with_only(project, cells=(), known_broken=()):
     for name in own.keys() - {each for each in (*cells, *known_broken) if isinstance(each, str)}:
         project.lock(name).path.unlink()
         (project.evidence / f"{name}.json").unlink(missing_ok=True)
+    for path in project.evidence.glob("native-*.json"):
+        path.unlink()
     return type(project)(project.root, project.package)
 
 

@@ -44,7 +44,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - name: Check that all evidence is from this source
+      - name: Check that every cell's evidence is from this source
         run: ./nox -s gate -- --release
       - name: List the working cells
         id: cells

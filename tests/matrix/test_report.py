@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from helpers import ROOT, edit_json
+from helpers import ROOT, edit_json, edit_text
 from jaxproof.cells.evidence import RUNGS
 from jaxproof.matrix import report
 
@@ -69,14 +69,42 @@ def from_a_gpu(checkout, tmp_path):
     return path
 
 
-def test_someones_own_evidence_becomes_a_row(cli, checkout, from_a_gpu):
-    packages = {"jax": "0.6.2", "nvidia-cudnn-cu12": "9.12.0.46"}
-    edit_json(from_a_gpu, cell="native-mine", lock_sha256=None, packages=packages)
-    code, out, _ = cli("matrix", "--add", from_a_gpu)
+@pytest.fixture
+def without_a_lock(from_a_gpu):
+    packages, date = {"jax": "0.6.2", "nvidia-cudnn-cu12": "9.12.0.46"}, "2026-01-02T03:04:05+00:00"
+    edit_json(from_a_gpu, cell="native-mine", lock_sha256=None, packages=packages, date=date)
+    return from_a_gpu
+
+
+def test_someones_own_evidence_becomes_a_row(cli, checkout, without_a_lock):
+    code, out, _ = cli("matrix", "--add", without_a_lock)
     assert (code, "1 x <My | GPU>" in out) == (0, True)
-    line = r"| `native-mine` | 9.12 | verified | **1 x \<My \| GPU\>** |"
-    assert line in (checkout.root / "README.md").read_text()
+    line = r"| `native-mine` | 9.12 | verified (2026-01-02) | **1 x \<My \| GPU\>** |"
+    readme = (checkout.root / "README.md").read_text()
+    assert (line in readme, "not run again when the source changes" in readme) == (True, True)
     assert cli("gate")[0] == 0
+
+
+def test_a_native_row_from_other_source_is_named_and_closes_no_gate(cli, checkout, without_a_lock):
+    edit_json(without_a_lock, source_sha256=checkout.source_digest())
+    cli("matrix", "--add", without_a_lock)
+    assert "native-mine" not in cli("gate")[1]
+
+    edit_text(checkout.package / "errors.py", "exit_code = 1", "exit_code = 1  # Changed.")
+    for cell in checkout.catalog.buildable:
+        edit_json(checkout.evidence / f"{cell.name}.json", source_sha256=checkout.source_digest())
+    report.write_matrix(checkout)
+    for words in (["gate"], ["gate", "--release"]):
+        code, out, _ = cli(*words)
+        assert (code, "- native-mine" in out, "--release" in out) == (0, True, False)
+    assert "native-mine" in json.loads(cli("gate", "--json")[1])["older_native"]
+
+
+def test_a_rung_may_lack_its_reason(cli, checkout, without_a_lock):
+    edit_json(without_a_lock, rungs={rung: {"result": "not_run"} for rung in RUNGS})
+    code, out, _ = cli("matrix", "--add", without_a_lock)
+    (line,) = [each for each in out.splitlines() if each.startswith("native-mine")]
+    assert (code, line.split()[1]) == (0, "unverified")
 
 
 @pytest.mark.parametrize(

@@ -51,11 +51,13 @@ def verify(
     from jaxproof.matrix.campaign import Campaign
 
     project = Project.find()
+    if oracle is None:
+        oracle = project.is_checkout and runner != Runner.native
     campaign = Campaign(
         project=project,
         folder=(evidence or project.new_evidence).resolve(),
         runner=runner.value if runner else None,
-        use_oracle=project.is_checkout and runner != Runner.native if oracle is None else oracle,
+        use_oracle=oracle,
         resume=not cells if resume is None else resume,
         prune=not cells if prune is None else prune,
     )

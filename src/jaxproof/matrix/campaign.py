@@ -11,8 +11,8 @@ from jaxproof.cells.evidence import Evidence, RunnerName
 from jaxproof.cells.project import Project
 from jaxproof.errors import InputError, JaxproofError, UnavailableError
 from jaxproof.matrix import report, runners
-from jaxproof.matrix.runners.environment import exiting_on_sigterm
 from jaxproof.matrix.verification import verify, verify_this_interpreter
+from jaxproof.signals import exiting_on_sigterm
 
 log = logging.getLogger(__name__)
 

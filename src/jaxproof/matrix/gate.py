@@ -5,7 +5,7 @@ It builds nothing and asks no index.
 
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -14,6 +14,7 @@ from packaging.version import Version
 
 from jaxproof.cells.cell import PLUGINS, Cell, KnownBroken
 from jaxproof.cells.evidence import Evidence
+from jaxproof.cells.lock import Pins
 from jaxproof.cells.project import Project
 from jaxproof.errors import InputError
 from jaxproof.matrix import locking, report
@@ -26,6 +27,7 @@ class Verdict:
     problems: list[str]
     older_source: list[str]  # Rows whose evidence is from other source than today's.
     cells: int
+    older_native: list[str] = field(default_factory=list)  # Those of them that no lock describes.
 
 
 def check(project: Project, *, release: bool = False) -> Verdict:
@@ -45,10 +47,11 @@ def check(project: Project, *, release: bool = False) -> Verdict:
 
     source = project.source_digest()
     older = [name for name, each in evidence.items() if each.source_sha256 != source]
-    if release:  # Nobody can be asked to run a row from their own machine again.
+    native = [name for name in older if evidence[name].lock_sha256 is None]
+    if release:  # Only cells, since a native row can't be run again without its machine.
         again = "Its evidence is from other source. Verify it again for a release."
         problems += [f"{cell.name}: {again}" for cell in cells if cell.name in older]
-    return Verdict(problems, older, len(cells))
+    return Verdict(problems, older, len(cells), native)
 
 
 def _cell_problems(project: Project, cell: Cell, evidence: Evidence | None) -> Iterator[str]:
@@ -76,13 +79,10 @@ def _unmet_requirements(project: Project, cell: Cell) -> Iterator[str]:
     needs = [*locking.requirements(project, cell), *filter(None, [PLUGINS.get(cell.accelerator)])]
     for text in needs:
         need = Requirement(text)
-        if need.marker is not None and not need.marker.evaluate(_LINUX | python):
-            continue
-        pinned = pins.get(canonicalize_name(need.name))
-        if pinned is None or not need.specifier.contains(pinned, prereleases=True):
+        applies = need.marker is None or need.marker.evaluate(_LINUX | python)
+        if applies and (unmet := _unmet(need, pins)):
             origin = "pyproject.toml" if text in project.dependencies() else "envs/cells.yaml"
-            has = f"has {pinned}" if pinned else "has none"
-            yield f"{origin} asks for {need.name}{need.specifier}, and its lock {has}."
+            yield f"{origin} {unmet}"
 
 
 def _add_on_problems(project: Project) -> Iterator[str]:
@@ -93,12 +93,16 @@ def _add_on_problems(project: Project) -> Iterator[str]:
             yield f"{lock}: {error}"
             continue
         for need in map(Requirement, project.add_on_requirements(name)):
-            pinned = pins.get(canonicalize_name(need.name))
-            if pinned is None or not need.specifier.contains(pinned, prereleases=True):
-                yield (
-                    f"{lock}: pyproject.toml asks for {need.name}{need.specifier}, and its "
-                    f"lock has {pinned or 'none'}. Run `./nox -s lock -- {lock}`."
-                )
+            if unmet := _unmet(need, pins):
+                yield f"{lock}: pyproject.toml {unmet} Run `./nox -s lock -- {lock}`."
+
+
+def _unmet(need: Requirement, pins: Pins) -> str | None:
+    """The end of a sentence, if `pins` fall short."""
+    pinned = pins.get(canonicalize_name(need.name))
+    if pinned and need.specifier.contains(pinned, prereleases=True):
+        return None
+    return f"asks for {need.name}{need.specifier}, and its lock has {pinned or 'none'}."
 
 
 def _identity(cell: Cell | Evidence) -> str:

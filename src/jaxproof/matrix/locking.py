@@ -98,10 +98,8 @@ def check_lock(project: Project, cell: Cell) -> Rung:
 def _fault(project: Project, cell: Cell, platform: str) -> str | None:
     """Why the cell's requirements don't resolve to its lock on `platform`."""
     lock = project.lock(cell.name)
-    pins, arguments = (
-        lock.pins(),
-        ["-", *target(cell.python, platform), f"--constraint={lock.path}"],
-    )
+    pins = lock.pins()
+    arguments = ["-", *target(cell.python, platform), f"--constraint={lock.path}"]
     try:
         answer = _compile(project, arguments, requirements(project, cell))
     except UnavailableError:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jaxproof.matrix.bisect.failures import Run
-from jaxproof.matrix.runners.environment import wait_forwarding_signals
+from jaxproof.signals import wait_forwarding_signals
 
 _KEPT_CHARACTERS = 1_000_000
 _SECONDS_TO_STOP = 2

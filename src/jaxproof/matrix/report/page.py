@@ -13,7 +13,12 @@ from jaxproof.cells.evidence import RUNGS, Status
 from jaxproof.cells.lock import Pins
 from jaxproof.cells.project import Project
 from jaxproof.matrix.report.assembly import Row, rows
-from jaxproof.matrix.report.tables import is_from_other_source, kind_of_device, ran_on
+from jaxproof.matrix.report.tables import (
+    is_from_other_source,
+    is_meant_to_work,
+    kind_of_device,
+    ran_on,
+)
 
 _PACKAGE = "jaxproof.matrix.report"
 
@@ -67,9 +72,7 @@ def _entry(row: Row, pins: Pins, source: str) -> Row:
 
 def _tally(matrix: Sequence[Row], hardware: str) -> dict[str, Any]:
     """Of the rows that are meant to work on `hardware`, how many passed on it, and on what."""
-    meant = [
-        row for row in matrix if row["hardware"] == hardware and row["kind"] in ("cell", "native")
-    ]
+    meant = [row for row in matrix if row["hardware"] == hardware and is_meant_to_work(row)]
     devices = [row["device"] for row in meant if row["device"]]
     return {"rows": len(meant), "ran": len(devices), "devices": sorted(set(devices))}
 
