@@ -58,16 +58,6 @@ def test_debug_lets_the_traceback_out(cli):
         main(["train", "none.yaml", "--debug"])
 
 
-@pytest.mark.parametrize("words", [["--help"], ["matrix"], ["train", "wrong.yaml"]])
-def test_quick_answers_dont_import_jax(words):
-    Path("wrong.yaml").write_text("modle: gpt2")
-    command = [sys.executable, "-X", "importtime", *JAXPROOF[1:], *words]
-    lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "jaxproof.cli.main" in imported
-    assert not imported & {"jax", "transformers", "numpy"}
-
-
 def test_on_a_terminal_there_is_a_bar_and_kill_9_then_resumes(cli, tmp_path):
     config = tiny_config(tmp_path, train={"steps": 100_000}, checkpoint={"every": 5})
     ours, theirs = pty.openpty()

@@ -81,11 +81,19 @@ def test_a_rerun_finds_its_step_compiled_and_gives_the_same_losses(tmp_path):
 
 
 @pytest.mark.parametrize("words", [["--help"], ["matrix"], ["train", "a.yaml"], ["data", "a.yaml"]])
-def test_help_the_matrix_and_a_config_error_import_no_jax(words):
+def test_help_the_matrix_and_a_config_error_import_nothing_slow(words):
     write_yaml("a.yaml", {"model": "absent/model", "data": {"trian": "a.txt"}})
     command = [sys.executable, "-X", "importtime", "-m", "jaxproof", *words]
     done = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 2 * ("a.yaml" in words)
     assert "typer" in imported
-    assert not imported & {"jax", "transformers", "haliax"}
+    assert not imported & {
+        "jax",
+        "numpy",
+        "transformers",
+        "haliax",
+        "huggingface_hub.file_download",
+    }
+    if words != ["matrix"]:
+        assert not imported & {"filelock", "jaxproof.config.levanter.translation"}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxproof import files, storage
+from jaxproof import files
 from jaxproof.buckets import is_url
 from jaxproof.cli import process
 from jaxproof.cli.output import AsJson, print_json
@@ -104,6 +104,7 @@ def export(
     config: LevanterYaml = None,
 ) -> None:
     """Write a folder that transformers loads, or for a LoRA adapter, one that PEFT loads."""
+    from jaxproof import storage
     from jaxproof.training.exports import export_source
 
     result = export_source(

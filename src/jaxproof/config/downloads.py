@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from filelock import FileLock
-
 from jaxproof import files
 from jaxproof.config.redaction import lacks_its_query, redacted
 from jaxproof.errors import InputError, first_line
@@ -52,6 +50,8 @@ def check(url: str) -> None:
 
 def fetch(url: str) -> Path:
     """The cache's copy, which is downloaded unless the server says that it is current."""
+    from filelock import FileLock
+
     check(url)
     name = re.sub(r"[^\w.+-]", "_", unquote(urlsplit(url).path.rpartition("/")[2]), flags=re.A)
     copy = folder() / files.digest(url)[:24] / (name[-100:].lstrip(".") or "download")

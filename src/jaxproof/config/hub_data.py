@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
-from filelock import FileLock
-
 from jaxproof import files, hub
 from jaxproof.config import downloads, hub_splits
 from jaxproof.config.patterns import any_case_extension, data_among, matching
@@ -72,6 +70,8 @@ class _Listing:
 
 def fetch(url: str) -> list[Path]:
     """The files that `url` asks for, in the hub's cache. No others are downloaded."""
+    from filelock import FileLock
+
     request = Request.parse(url)
     with hub.explained(request.reference, f"The data set {request.reference}", kind="dataset"):
         known = _remembered(request)
@@ -141,14 +141,9 @@ def _listing(request: Request, known: _Listing | None) -> _Listing:
 
 def _in_the_cache(request: Request) -> _Listing | None:
     """What another program has downloaded."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    root = Path(HF_HUB_CACHE, f"datasets--{request.repo.replace('/', '--')}")
-    branch = root / "refs" / (request.revision or "main")
-    commit = branch.read_text().strip() if branch.is_file() else request.revision or "main"
-    folder = root / "snapshots" / commit
+    folder = hub.cached_folder(request.reference, "dataset")
     names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-    return _Listing(commit, sorted(names)) if data_among(names) else None
+    return _Listing(folder.name, sorted(names)) if data_among(names) else None
 
 
 def _file(request: Request, listing: _Listing, name: str) -> Path:

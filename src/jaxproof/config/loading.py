@@ -11,7 +11,6 @@ from jaxproof import hub
 from jaxproof.buckets import BucketPath, is_url
 from jaxproof.config import paths
 from jaxproof.config.levanter.spellings import era_of, is_levanters, is_ours
-from jaxproof.config.levanter.translation import translate
 from jaxproof.config.schema import PASSTHROUGH, Config, DataSource
 from jaxproof.config.yaml_files import parse_value, read_yaml
 from jaxproof.errors import InputError
@@ -20,6 +19,7 @@ from jaxproof.validation import ProblemsError, validate
 log = logging.getLogger(__name__)
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
+_Check = Callable[[Mapping[str, Any]], Iterable[str]]
 
 _TEXT_SETTINGS = ("output", "train.init_from", "data.text_key", "export_to")
 _DATA = ("data.train", "data.validation")
@@ -31,7 +31,7 @@ def load_config(
     source: ConfigLike,
     overrides: Sequence[str] = (),
     *,
-    also: Callable[[Mapping[str, Any]], Iterable[str]] = lambda settings: (),
+    also: _Check = lambda settings: (),
     quiet: bool = False,
 ) -> Config:
     """Parse a config, or raise one error that lists all of its problems.
@@ -46,10 +46,22 @@ def load_config(
         origin, settings = "The config", copy.deepcopy(dict(source))
     else:
         origin, settings = os.fspath(source), read_yaml(Path(source))
-    if not is_levanters(settings):
-        apply_overrides(settings, overrides)
-        settings = _without_nulls(settings)
-        return validate(Config, settings, origin, [*_path_problems(settings, {}), *also(settings)])
+    if is_levanters(settings):
+        run_id = "run" if isinstance(source, Mapping) else Path(source).stem
+        config, summary = _translated(settings, overrides, origin, run_id, also)
+        if not quiet:
+            log.warning("%s", summary)
+        return config
+    apply_overrides(settings, overrides)
+    settings = _without_nulls(settings)
+    return validate(Config, settings, origin, [*_path_problems(settings, {}), *also(settings)])
+
+
+def _translated(
+    settings: dict[str, Any], overrides: Sequence[str], origin: str, run_id: str, also: _Check
+) -> tuple[Config, str]:
+    """A config from Levanter's settings, and how they were read."""
+    from jaxproof.config.levanter.translation import translate
 
     era, ours = era_of(settings), {}
     for field, value in _parse_overrides(overrides):
@@ -57,7 +69,6 @@ def load_config(
             ours[field] = value
         else:
             _assign(settings, field, value)
-    run_id = "run" if isinstance(source, Mapping) else Path(source).stem
     translation = translate(settings, era, run_id, ours)
     for field, value in ours.items():
         _assign(translation.settings, field, value)
@@ -70,9 +81,7 @@ def load_config(
         translation.problems += map(translation.renamed, error.problems)
     if translation.problems:
         raise ProblemsError(f"{origin}, read as Levanter's,", translation.problems)
-    if not quiet:
-        log.warning("%s", translation.summary(origin))
-    return config
+    return config, translation.summary(origin)
 
 
 def is_template_text(chat_template: str) -> bool:

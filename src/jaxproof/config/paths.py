@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from jaxproof import storage
 from jaxproof.buckets import BucketPath, is_url
 from jaxproof.config import downloads, hub_data
 from jaxproof.config.patterns import any_case_extension, data_among, expand_braces, is_glob
@@ -119,6 +118,8 @@ def _below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
 
 
 def _in_bucket(pattern: BucketPath) -> list[Path]:
+    from jaxproof import storage
+
     found = (
         (storage.matching(pattern) if pattern.is_file() or is_glob(pattern.key) else [])
         or [pattern / name for name in data_among(pattern.files())]
