@@ -1,4 +1,4 @@
-"""Shows how much of some files has been read: as a bar on a terminal, and as lines elsewhere."""
+"""Shows progress: as a bar on a terminal, and as occasional lines elsewhere."""
 
 import logging
 import sys
@@ -15,19 +15,20 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 10
 
 
-class ReadingProgress:
-    def __init__(self, paths: Sequence[Path]):
-        self._paths, self._sizes = paths, [path.stat().st_size for path in paths]
-        self._total, self._before, self._last_line = max(sum(self._sizes), 1), 0, time.monotonic()
+class Meter:
+    """A bar with `columns` beside it, for the length of a `with` block."""
+
+    def __init__(
+        self, *columns: progress.ProgressColumn, transient: bool = False, is_shown: bool = True
+    ):
         self._bar = progress.Progress(
             progress.BarColumn(),
-            progress.DownloadColumn(),
-            progress.TimeRemainingColumn(),
+            *columns,
             console=Console(stderr=True),
-            transient=True,
-            disable=not sys.stderr.isatty(),
+            transient=transient,
+            disable=not (is_shown and sys.stderr.isatty()),
         )
-        self._task = self._bar.add_task("", total=self._total)
+        self._is_shown, self._last_line = is_shown, time.monotonic()
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -37,6 +38,21 @@ class ReadingProgress:
         if not self._bar.disable:
             self._bar.stop()
 
+    def _takes_a_line(self, *, regardless: bool = False) -> bool:
+        """Whether to log now, in place of the bar. `regardless` of how recent the last line is."""
+        now = time.monotonic()
+        if is_due := regardless or now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+        return is_due and self._is_shown and self._bar.disable
+
+
+class ReadingProgress(Meter):
+    def __init__(self, paths: Sequence[Path]):
+        super().__init__(progress.DownloadColumn(), progress.TimeRemainingColumn(), transient=True)
+        self._paths, self._sizes = paths, [path.stat().st_size for path in paths]
+        self._total, self._before = max(sum(self._sizes), 1), 0
+        self._task = self._bar.add_task("", total=self._total)
+
     def each(self) -> Iterator[Path]:
         for path, size in zip(self._paths, self._sizes, strict=True):
             yield path
@@ -44,10 +60,9 @@ class ReadingProgress:
 
     def show(self, done: int) -> None:
         """`done` counts the bytes of the file that `each` gave last."""
-        done, now = self._before + done, time.monotonic()
+        done += self._before
         self._bar.update(self._task, completed=done)
-        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+        if self._takes_a_line():
             log.info(
                 "Tokenized %d%% of %s MB.", 100 * done / self._total, f"{self._total / 1e6:,.0f}"
             )
-            self._last_line = now
