@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jaxproof.cli.output import AsJson, print_json
+from jaxproof.errors import listing
 
 if TYPE_CHECKING:
     from jaxproof.training.planning.plan import Plan
@@ -53,7 +54,6 @@ def plan(
 
 
 def _print(found: "Plan") -> None:
-    from jaxproof.errors import listing
     from jaxproof.training.planning.remedies import gibibytes
 
     passes = (

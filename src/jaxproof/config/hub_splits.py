@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import yaml
@@ -90,7 +90,10 @@ def _configs(repo: str, card: str) -> dict[str, dict[str, Any]]:
     try:  # Every value is text, since `no` and `2019` are names of configs.
         header = yaml.load(front[1], yaml.BaseLoader) if front else None
     except (yaml.YAMLError, RecursionError) as error:
-        raise _bad_card(repo, first_line(error)) from None
+        raise InputError(
+            f"The card of {repo} is not valid YAML ({first_line(error)}). Name the files, as in "
+            f"hf://datasets/{repo}/data/*.parquet."
+        ) from None
     entries = _listed(header.get("configs")) if isinstance(header, dict) else []
     return {
         str(entry.get("config_name", "default")): entry
@@ -132,17 +135,10 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _some(names: Any) -> str:
+def _some(names: Collection[str]) -> str:
     shown, rest = list(names)[:30], list(names)[30:]
     return ", ".join(shown) + (f" and {len(rest)} more" if rest else "")
 
 
-def _unknown(repo: str, name: object, known: list[str]) -> InputError:
+def _unknown(repo: str, name: str, known: list[str]) -> InputError:
     return InputError(f"{repo} has no config {name}. It has: {_some(known)}.")
-
-
-def _bad_card(repo: str, cause: str) -> InputError:
-    return InputError(
-        f"The card of {repo} is not valid YAML ({cause}). Name the files, as in "
-        f"hf://datasets/{repo}/data/*.parquet."
-    )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof.data.chats import Chat
-from jaxproof.data.readers import Document
+from jaxproof.data.documents import Document
 from jaxproof.data.tokenizers import Passthrough, Pretrained, Tokenizer
 
 _BATCH_SIZE = 1 << 20  # Characters handed to the tokenizer at once.

@@ -17,7 +17,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from jaxproof.data.chats import Chat, Message
-from jaxproof.data.readers import Document
+from jaxproof.data.documents import Document
 from jaxproof.errors import first_line
 
 log = logging.getLogger(__name__)

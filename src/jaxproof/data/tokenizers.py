@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from jaxproof import files
-from jaxproof.data.readers import Document
+from jaxproof.data.documents import Document
 from jaxproof.data.templates import LaidOut, Template
 from jaxproof.errors import InputError, first_line
 
