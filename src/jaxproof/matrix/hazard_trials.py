@@ -23,7 +23,6 @@ from jaxproof.doctor.probing import NO_CLOUD
 from jaxproof.doctor.tracebacks import gist
 from jaxproof.errors import InputError, JaxproofError, last_exception, listing
 from jaxproof.matrix.bisect.venv import Venv, temporary_venv
-from jaxproof.signals import exiting_on_sigterm
 from jaxproof.validation import suggestion
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ def trial(hazard: Hazard) -> dict[str, Any]:
     """It must fail, be recognised from each kind of input, and work after the remedy."""
     recipe, started = hazard.reproduction, time.monotonic()
     assert recipe is not None
-    with exiting_on_sigterm(), temporary_venv(recipe.python) as venv, _Shell.on(venv) as shell:
+    with temporary_venv(recipe.python) as venv, _Shell.on(venv) as shell:
         _break(venv, shell, recipe)
         code, output = shell.run("python reproduction.py")
         symptom = hazard.search(output)

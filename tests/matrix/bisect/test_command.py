@@ -262,3 +262,11 @@ def test_an_interruption_stops_the_test_and_gives_no_result(number):
     assert (child.returncode, out) == (128 + number, b"")
     assert b"Traceback" not in err
     eventually(hung_test_is_gone)
+
+
+def test_sigterm_between_two_runs_of_the_test_leaves_no_venv():
+    script = (
+        "import signal; from jaxproof.matrix import bisect\n"
+        "with bisect.temporary_venv(bisect.HOST_PYTHON): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 128 + signal.SIGTERM

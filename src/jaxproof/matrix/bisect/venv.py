@@ -15,6 +15,7 @@ from packaging.markers import default_environment
 from jaxproof import files
 from jaxproof.errors import InputError, JaxproofError, UnavailableError
 from jaxproof.matrix.uv_tool import find_python, uv
+from jaxproof.signals import exiting_on_sigterm
 
 _DESCRIBE = (
     "import json, platform, sysconfig;"
@@ -71,5 +72,5 @@ def temporary_venv(version: str) -> Iterator[Venv]:
     # Here, rather than in /tmp, uv can usually link files from its cache instead of copying them.
     home = files.cache_home() / "bisect"
     home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home) as scratch:
+    with exiting_on_sigterm(), tempfile.TemporaryDirectory(dir=home) as scratch:
         yield Venv(Path(scratch), version)
