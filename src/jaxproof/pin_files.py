@@ -9,6 +9,8 @@ from pathlib import Path
 
 from jaxproof.errors import InputError
 
+STDIN = Path("-")
+
 _COMMENT = re.compile(r"(^|\s)#.*")
 _TRAILING_OPTIONS = re.compile(r"\s--(hash|config-settings|global-option)\b.*")
 _PIP_CHATTER = re.compile(
@@ -44,10 +46,15 @@ def entries(text: str, origin: object) -> Iterator[Entry]:
             yield Entry(where, line)
 
 
+def name_of(path: Path) -> str:
+    """For a message about what `read_text` reads."""
+    return "the standard input" if path == STDIN else str(path)
+
+
 def read_text(path: Path) -> str:
     """What a shell's `>` wrote, PowerShell's included. `-` is the standard input."""
     try:
-        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        content = sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

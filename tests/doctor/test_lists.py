@@ -117,6 +117,8 @@ def test_a_list_may_be_piped_in(cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"jax==0.6.2\njaxlib==0.7.0")))
     code, out, _ = cli("doctor", "--requirements", "-")
     assert (code, "error: jaxlib-newer-than-jax" in out) == (1, True)
+    assert out.startswith("Examined the standard input.")
+    assert "the standard input lists no packages" in cli("doctor", "--requirements", "-")[2]
 
 
 def test_judging_a_list_needs_neither_jax_nor_the_network():
@@ -149,3 +151,8 @@ def test_a_cell_without_evidence_is_never_offered(cli, checkout):
     (checkout.evidence / "cpu-jax0.6.2-py3.11.json").unlink()
     Path("list").write_text("jax==0.6.2")
     assert "nearest cell is cpu-jax0.7.2" in cli("doctor", "--requirements", "list")[1]
+
+
+def test_a_series_of_jax_is_enough_to_choose_the_nearest_cell(cli):
+    Path("list").write_text("jax=0.8")
+    assert "nearest cell is cpu-jax0.8." in cli("doctor", "--requirements", "list")[1]

@@ -51,7 +51,7 @@ def examine_list(path: Path, *, log: Path | None = None) -> Report:
         problems.append(_note("not-pinned", text))
     if "jax" not in versions:
         problems.append(_note("jax-missing", "The list has no JAX."))
-    report = Report(str(path), [])
+    report = Report(pin_files.name_of(path), [])
     return _concluded(report, problems, versions, Installer(), versions.accelerator)
 
 
@@ -92,7 +92,7 @@ def explain_log(path: Path) -> Report:
     """Recognise failures in a traceback or a whole log, with no other knowledge of its origin."""
     log = _read_log(path)
     versions = Versions(log.stated_versions())
-    return Report(str(path), findings(_causes(log, versions), versions, Installer()))
+    return Report(pin_files.name_of(path), findings(_causes(log, versions), versions, Installer()))
 
 
 def versions_of(installation: Installation, machine: Machine) -> Versions:
@@ -121,7 +121,8 @@ def _executable(python: Path | None) -> str:
 
 def _read_log(path: Path, installation: Installation | None = None) -> Log:
     if not (text := pin_files.read_text(path)).strip():
-        raise InputError(f"{path} is empty. Errors go to stderr, so save a log with `> log 2>&1`.")
+        advice = "Errors go to stderr, so save a log with `> log 2>&1`."
+        raise InputError(f"{pin_files.name_of(path)} is empty. {advice}")
     return Log(text, installation.modules if installation else {})
 
 

@@ -66,7 +66,7 @@ class PackageList:
         return Versions(implied) | found.known
 
     def read(self, path: Path, parents: tuple[Path, ...] = ()) -> None:
-        text = pin_files.read_text(path)
+        text, name = pin_files.read_text(path), pin_files.name_of(path)
         try:
             if _TOML.search(text):
                 self._read_toml(tomllib.loads(text), path)
@@ -77,7 +77,7 @@ class PackageList:
                     self._add(row["name"], row["version"], row.get("build_string", ""))
             else:
                 text = _REPORTED.sub(lambda found: "==".join(filter(None, found.groups())), text)
-                self._read_lines(pin_files.entries(text, path), path, parents)
+                self._read_lines(pin_files.entries(text, name), path, parents)
         except (
             ValueError,
             KeyError,
@@ -86,7 +86,7 @@ class PackageList:
             RecursionError,
             yaml.YAMLError,
         ) as error:
-            raise InputError(f"{path} is not a list of packages: {first_line(error)}.") from None
+            raise InputError(f"{name} is not a list of packages: {first_line(error)}.") from None
 
     def _read_lines(
         self, entries: Iterable[pin_files.Entry], path: Path, parents: tuple[Path, ...]
@@ -177,9 +177,8 @@ def read_list(path: Path) -> PackageList:
     packages.read(path)
     has_versions = any(packages.found.values())
     if not packages.found or (packages.skipped and not has_versions):
-        raise InputError(
-            f"{path} lists no packages. Give the output of `pip freeze` or `conda list`."
-        )
+        advice = "Give the output of `pip freeze` or `conda list`."
+        raise InputError(f"{pin_files.name_of(path)} lists no packages. {advice}")
     return packages
 
 

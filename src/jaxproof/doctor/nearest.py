@@ -37,7 +37,7 @@ def nearest_cell(project: Project, versions: Versions, accelerator: Accelerator)
 
 
 def _distance(versions: Versions, cell: Cell) -> list[int]:
-    ours = Version(versions.exact("jax") or cell.jax).release
+    ours = versions.release("jax")
     return [abs(a - b) for a, b in zip(ours, Version(cell.jax).release, strict=False)]
 
 

@@ -33,6 +33,11 @@ class Versions:
         ends = self._ends(name)
         return ends[0].public if len(ends) == 1 else None
 
+    def release(self, name: str) -> tuple[int, ...]:
+        """As many of its numbers as are known."""
+        ends = self._ends(name)
+        return ends[0].release if ends else ()
+
     def fill(self, text: str) -> str | None:
         """`text` with a version for each `{name}`, or None if one is not known."""
         found = {name: self.exact(name) for name in TEMPLATE.findall(text)}
@@ -53,7 +58,8 @@ class Versions:
         view = self._releases(name, *others) if (others := TEMPLATE.findall(condition)) else self
         if (filled := view.fill(condition)) is None:
             return None
-        answers = {SpecifierSet(filled).contains(end, True) for end in view._ends(name)}
+        wanted = SpecifierSet(filled)
+        answers = {wanted.contains(each, True) for each in _samples(view._ends(name), wanted)}
         return answers.pop() if len(answers) == 1 else None
 
     @property
@@ -74,3 +80,12 @@ class Versions:
             return [*map(Version, ends)]
         except InvalidVersion:
             return []
+
+
+def _samples(ends: list[Version], wanted: SpecifierSet) -> list[Version]:
+    """A series can meet a condition between its ends, so it is tried at and past each bound."""
+    if len(ends) < 2:
+        return ends
+    bounds = [Version(each.version.removesuffix(".*")) for each in wanted]
+    past = [Version(f"{bound.base_version}.1") for bound in bounds]
+    return [*ends, *(each for each in (*bounds, *past) if ends[0] < each < ends[1])]
