@@ -1,4 +1,7 @@
-"""Every setting of a training run. docs/configuration.md describes them for users."""
+"""Every setting of a training run.
+
+A field's docstring is Markdown, from which `./nox -s docs` writes docs/configuration.md.
+"""
 
 import os
 import re
@@ -52,9 +55,16 @@ class DataSource(Record):
     """One part of a mixture. What it leaves unset is as in its `data` section."""
 
     path: Patterns
+    """A path, glob, folder or URL, or a list of them."""
+
     weight: Positive = 1.0
+    """Its share of the rows that are drawn, relative to the other sources' weights."""
+
     text_key: str | None = None
+    """The key or column of its text."""
+
     format: DataFormat | None = None
+    """How to read its records, if they hold both text and a conversation."""
 
 
 def _patterns_or_sources(value: Any) -> Any:
@@ -79,16 +89,41 @@ def sources_in(data: Data | None) -> list[DataSource]:
 
 class DataConfig(Record):
     train: Data
+    """A [path, glob, folder or URL](data-sources.md), a list of them, or [weighted
+    sources](data.md#mixtures)."""
+
     validation: Data | None = None
+    """Data to measure the loss on, in the same forms."""
+
     tokenizer: Reference | None = None
+    """`passthrough` for token ids, or another MODEL, whose tokenizer and special token ids are then
+    exported. If unset, the model's."""
+
     grow_embedding: bool = False
+    """Add a row to the embeddings for each id of the tokenizer that the model lacks. A new row is
+    the mean of the old."""
+
     text_key: str = "text"
+    """The key or column of the text."""
+
     format: DataFormat = "auto"
+    """How to read records that hold both text and a conversation."""
+
     chat_template: Reference | None = None
+    """A Jinja file, or Jinja itself, that lays out [conversations](data.md#conversations). If
+    unset, the model's."""
+
     add_eos: bool = True
+    """End each document of text with EOS."""
+
     seq_len: Annotated[Integer, Field(ge=2)] | None = None
+    """Tokens in a window. If unset, the model's length, up to 1024."""
+
     pack: bool = True
+    """`false` starts a row with each document or conversation."""
+
     shuffle: bool = True
+    """`false` keeps file order."""
 
     def patterns(self) -> list[str]:
         """Every path, glob and URL, for training and for validation."""
@@ -98,18 +133,48 @@ class DataConfig(Record):
 
 class TrainConfig(Record):
     steps: Count | None = None
+    """Updates in the whole run."""
+
     epochs: Positive | None = None
+    """Passes over the data, rounded up to a whole step. Set this or `steps`. With neither, it is
+    1."""
+
     batch_size: Count = 8
+    """Sequences in a step, over all devices."""
+
     micro_batch_size: int | Literal["auto"] = "auto"
+    """The most sequences on each device in one pass. It need not divide the batch. `auto` [follows
+    from the memory](planning.md#what-auto-chooses)."""
+
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of matrix products. `auto` is bfloat16 on a TPU, from compute capability 8, and on [some
+    CPUs](performance.md#on-a-cpu)."""
+
     attention: Literal["auto", "cudnn", "splash", "blocked", "plain"] = "auto"
+    """The [back end](attention.md). `auto` is the first that takes the job and passes its trial."""
+
     rematerialize: bool | Literal["auto"] = "auto"
+    """`true` recomputes each block on the way back, to save memory. `auto` does so only when memory
+    is short."""
+
     dropout: Rate | None = None
+    """One rate for embeddings, attention and residual branches. It is not exported. If unset, the
+    model's rates."""
+
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
+    """For the order of the data, dropout, and weights from scratch."""
+
     validate_every: Count = 100
+    """Steps between validations."""
+
     max_skipped_steps: Annotated[Integer, Field(ge=0)] = 5
+    """How many of any 100 steps may be [skipped](checkpoints.md#saving) for not being finite."""
+
     init_from: Reference | None = None
+    """A run or checkpoint to [carry on from](checkpoints.md#starting-from-another-run)."""
+
     reset_optimizer: bool = Field(default=False, validate_default=True)
+    """With `init_from`, keep only the weights."""
 
     # Rules that span fields are field validators, because pydantic skips a model validator when
     # any field is wrong, and the user should hear of every problem at once.
@@ -151,16 +216,38 @@ class TrainConfig(Record):
 
 class OptimizerConfig(Record):
     name: Literal["adamw", "lion", "adafactor", "muon"] = "adamw"
+    """The defaults here are AdamW's. [The others](optimizers.md) have their own for the rate,
+    `betas` and `eps`."""
+
     learning_rate: Annotated[Number, Field(ge=0)] = 3e-5
+    """The peak rate."""
+
     schedule: Literal["constant", "linear", "cosine", "wsd"] = "cosine"
+    """What follows the warmup. `wsd` is constant, then a linear decay."""
+
     warmup_steps: Annotated[Integer, Field(ge=0)] = 0
+    """A linear rise. As in transformers, its first step has a rate of zero."""
+
     decay_fraction: Annotated[Number, Field(gt=0, le=1)] = 0.1
+    """The share of the run over which `wsd` decays."""
+
     min_lr_ratio: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    """Where a decay ends, as a share of the peak."""
+
     weight_decay: Annotated[Number, Field(ge=0)] = 0.0
+    """Decoupled, and [scaled by the rate](optimizers.md#weight-decay)."""
+
     weight_decay_on: Literal["matrices", "projections", "all"] = "matrices"
+    """`matrices` spares biases and norms, `projections` the embeddings too, and `all` nothing."""
+
     betas: tuple[Rate, Rate] = (0.9, 0.999)
+    """For AdamW, how the first and second moments decay."""
+
     eps: Positive = 1e-8
+    """Keeps the update's divisor from zero."""
+
     max_grad_norm: Annotated[Number, Field(ge=0)] | None = 1.0
+    """Clips the global norm. 0 or `null` turns it off."""
 
     @model_validator(mode="before")
     @classmethod
@@ -178,14 +265,25 @@ class OptimizerConfig(Record):
 
 class LoraConfig(Record):
     rank: Count = 16
+    """Of each adapter."""
+
     alpha: Positive | None = None
+    """An adapter is scaled by alpha / rank. If unset, twice the rank."""
+
     targets: Annotated[list[str], Field(min_length=1), BeforeValidator(_as_list)] | None = None
+    """PEFT's names for modules, such as `[q_proj, v_proj]` or `[c_attn, mlp.c_proj]`. If unset,
+    every linear layer of the blocks."""
 
 
 class CheckpointConfig(Record):
     every: int | str = "15m"
+    """Steps, or a duration in `s`, `m` or `h`. The last step is always saved."""
+
     keep: Count = 3
+    """How many of the newest to keep."""
+
     keep_every: Count | None = None
+    """Also save at each multiple of this many steps, and keep those for good."""
 
     @field_validator("every", mode="before")
     @classmethod
@@ -210,16 +308,30 @@ class CheckpointConfig(Record):
 
 class WandbConfig(Record):
     project: str = "jaxproof"
+    """The project that the run is filed under."""
+
     entity: str | None = None
+    """The user or team. If unset, wandb's own choice."""
+
     name: str | None = None
+    """If unset, `WANDB_NAME`, or else the name of the run's folder."""
+
     group: str | None = None
+    """A group of runs. If unset, wandb's own choice."""
+
     tags: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list)
+    """The run's tags. If empty, wandb's own choice."""
+
     mode: Literal["online", "offline"] = "online"
+    """`offline` only writes files, for `wandb sync` to upload. `online` yields to `WANDB_MODE`."""
 
 
 class TrackersConfig(Record):
     tensorboard: bool = False
+    """Write [TensorBoard's events](watching.md#trackers)."""
+
     wandb: WandbConfig | None = None
+    """`true`, or any of the keys below, turns on [Weights & Biases](watching.md#trackers)."""
 
     @field_validator("wandb", mode="before")
     @classmethod
@@ -231,19 +343,37 @@ class MeshConfig(Record):
     """The sizes multiply to the number of devices. The one that is None takes what is left."""
 
     data: Count | None = None
+    """Copies of the state. If unset, what `fsdp` and `tensor` leave."""
+
     fsdp: Count | None = None
+    """Ways that the state is split along the model's width. If unset, what `data` leaves, or the
+    most that divide the width."""
+
     tensor: Count = 1
+    """Ways that the heads and the MLP are split, in the computation too."""
 
 
 class HostsConfig(Record):
     """How this process finds the others. It differs from host to host, so no run records it."""
 
     launcher: Literal["auto", "none", "slurm", "tpu"] = "auto"
+    """What tells this process of the others. `none` keeps it alone."""
+
     coordinator: str | None = None
+    """Host 0's address and a free port, as in `node0:1234`. If unset, the launcher's."""
+
     count: Count | None = None
+    """The number of processes. If unset, the launcher's."""
+
     index: Annotated[Integer, Field(ge=0)] | None = None
+    """This one's number, from 0. If unset, the launcher's."""
+
     bind: str | None = None
+    """The address and port that the coordinator listens on. If unset, every interface, unless its
+    address is loopback."""
+
     timeout: Annotated[Integer, Field(ge=5)] = 15
+    """Seconds of silence after which a host counts as dead."""
 
     @field_validator("coordinator", "bind")
     @classmethod
@@ -280,18 +410,47 @@ class HostsConfig(Record):
 
 class Config(Record):
     output: Reference
+    """The run folder, on a disk or in a [bucket](buckets.md)."""
+
     export_to: Reference | None = None
+    """A further folder or bucket URL for the final export."""
+
     data: DataConfig
+    """[What to train on](data.md), and how it becomes rows."""
+
     train: TrainConfig = TrainConfig()
+    """The run's length, its batches, and how a step is computed."""
+
     model: str | dict[str, Any] | None = Field(default=None, validate_default=True)
+    """A [MODEL](models.md), or sizes to [start from scratch](configuration.md#from-scratch). It is
+    required, unless `train.init_from` is set."""
+
     model_overrides: dict[str, Any] = Field(default_factory=dict)
+    """Settings of `config.json` that change no shape, such as `rope_scaling`. They reach the
+    export."""
+
     levanter: dict[str, Any] | None = None
+    """The `model` and `data` sections of a [Levanter
+    YAML](levanter.md#starting-from-levanters-checkpoint). The weights must agree with what they
+    state."""
+
     optimizer: OptimizerConfig = OptimizerConfig()
+    """The update rule and the schedule of its rate."""
+
     lora: LoraConfig | None = None
+    """With this section, even an empty `{}`, only [low-rank adapters](lora.md) are trained."""
+
     checkpoint: CheckpointConfig = CheckpointConfig()
+    """When to [save](checkpoints.md#saving), and what to keep."""
+
     trackers: TrackersConfig = TrackersConfig()
+    """Where else [the metrics](watching.md) go."""
+
     mesh: MeshConfig = MeshConfig()
+    """How the devices of all hosts [share the work](scale.md#the-mesh)."""
+
     hosts: HostsConfig = HostsConfig()
+    """How [a run's processes](scale.md#hosts) find one another. No run records these."""
 
     def recorded(self) -> dict[str, Any]:
         """The settings as a run stores them."""
