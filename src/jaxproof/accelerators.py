@@ -61,6 +61,13 @@ def gpus() -> list[Gpu]:
     return found
 
 
+def has_shareable_gpus() -> bool:
+    """A cluster may set its GPUs to take one process at a time."""
+    with suppress(UnavailableError):
+        return set(_query(["compute_mode"]).stdout.split()) == {"Default"}
+    return False
+
+
 def keep_libtpu_offline() -> None:
     os.environ.update(offline_libtpu_variables())
 

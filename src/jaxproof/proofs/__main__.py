@@ -5,11 +5,14 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
 from jaxproof import files
+from jaxproof.proofs import sharing
+from jaxproof.signals import exiting_on_sigterm
 
 
 class _Tally:
@@ -43,14 +46,50 @@ class _Tally:
                 gist = " ".join(errors[:2])
             self.failures.append(f"{report.nodeid}: {gist}")
 
+    def report(self) -> sharing.Report:
+        import jax
+
+        devices = jax.local_devices()
+        return {
+            "counts": self.counts,
+            "failures": self.failures,
+            "drift": self.drift,
+            "platform": devices[0].platform,
+            "devices": f"{len(devices)} x {devices[0].device_kind}",
+            "attention": ", ".join(self.attention) or "none",
+        }
+
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m jaxproof.proofs", description=__doc__)
-    parser.add_argument("--report", type=Path, help="write the counts here, as JSON")
-    parser.add_argument("--on-device", action="store_true", help="use the GPU or TPU")
+    add = parser.add_argument
+    add("--report", type=Path, help="write the counts here, as JSON")
+    add("--on-device", action="store_true", help="use the GPU or TPU")
+    add("--processes", type=int, metavar="N", help="by default, as many as there is room for")
+    add("--share", type=int, nargs=2, help=argparse.SUPPRESS)
     options, rest = parser.parse_known_args()
 
-    if options.on_device:
+    with tempfile.TemporaryDirectory(prefix="jaxproof-proofs-") as scratch, exiting_on_sigterm():
+        count = options.processes
+        if count is None:  # What pytest is asked for, such as -x or --pdb, may need one process.
+            is_whole = all(word.startswith(("--corpus=", "--exports=")) for word in rest)
+            count = sharing.room_for_processes(options.on_device) if is_whole else 1
+        if count > 1 and not options.share:
+            words = [*rest, "--on-device"] if options.on_device else rest
+            code, report = sharing.run(words, count, Path(scratch))
+        else:
+            tally = _Tally()
+            plugins = [tally, sharing.Share(*options.share)] if options.share else [tally]
+            code = _run_pytest(rest, plugins, scratch, options.on_device)
+            code = code or int(tally.counts["skipped"] > 0)
+            report = tally.report() if options.report else {}
+    if options.report:
+        files.write_json(options.report, report)
+    return code
+
+
+def _run_pytest(words: list[str], plugins: Sequence[object], scratch: str, on_device: bool) -> int:
+    if on_device:
         # Without this a GPU sums in any order, and no two runs are equal to the bit.
         flags = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
@@ -59,27 +98,10 @@ def main() -> int:
     # Neither the caller's pytest settings nor its plugins may change what is run.
     os.environ.pop("PYTEST_ADDOPTS", None)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-
-    tally, here = _Tally(), Path(__file__).parent
-    with tempfile.TemporaryDirectory(prefix="jaxproof-proofs-") as scratch:
-        os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = f"{scratch}/hypothesis"
-        fixed = [str(here), "-c", str(here / "pytest.ini"), f"--basetemp={scratch}/pytest"]
-        code = pytest.main([*fixed, *rest], plugins=[tally])
-
-    if options.report:
-        import jax
-
-        devices = jax.local_devices()
-        report = {
-            "counts": tally.counts,
-            "failures": tally.failures,
-            "drift": tally.drift,
-            "platform": devices[0].platform,
-            "devices": f"{len(devices)} x {devices[0].device_kind}",
-            "attention": ", ".join(tally.attention) or "none",
-        }
-        files.write_json(options.report, report)
-    return int(code) or int(tally.counts["skipped"] > 0)
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = f"{scratch}/hypothesis"
+    here = Path(__file__).parent
+    fixed = [str(here), "-c", str(here / "pytest.ini"), f"--basetemp={scratch}/pytest"]
+    return int(pytest.main([*fixed, *words], plugins=plugins))
 
 
 if __name__ == "__main__":
