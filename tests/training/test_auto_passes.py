@@ -18,10 +18,12 @@ from jaxproof.errors import JaxproofError
 from jaxproof.hosts import Hosts
 from jaxproof.models.architecture import Window
 from jaxproof.training import adapting, job, persistence
-from jaxproof.training.planning.advice import explaining_shortage
+from jaxproof.training.planning.advice import explaining_shortage, warn_if_too_large
 from jaxproof.training.planning.flops import flops_per_token
+from jaxproof.training.planning.gauges import Estimator
 from jaxproof.training.planning.memory import estimate
 from jaxproof.training.planning.plan import workload_on
+from jaxproof.training.planning.remedies import remedies
 from jaxproof.training.planning.resuming import with_earlier_choices
 from jaxproof.training.planning.workload import MARGIN
 from jaxproof.training.sharding import Sharding
@@ -156,6 +158,15 @@ def test_the_advice_is_for_something_smaller_than_what_failed():
         explaining_shortage(workload("h100")),
     ):
         raise MemoryError
+
+
+def test_a_run_from_scratch_is_not_advised_to_train_adapters(caplog):
+    smallest = workload(batch_size=1, seq_len=64, rematerialize=True)
+    short = replace(smallest, capacity=estimate(smallest.step, 64).peak - 1)
+    assert "--lora.rank" in str(remedies(short, Estimator()))
+    warn_if_too_large(short)
+    assert "adafactor" in caplog.text
+    assert "lora" not in caplog.text
 
 
 def test_flops_for_each_token():

@@ -1,10 +1,13 @@
+import sys
 from types import SimpleNamespace
 
 import jax
 import pytest
 
+import jaxproof
+from helpers import tiny_config
 from jaxproof.config.schema import OptimizerConfig
-from jaxproof.training import automatic
+from jaxproof.training import automatic, starting
 from jaxproof.training.optimizer import learning_rate
 from jaxproof.training.sharding import Sharding
 
@@ -62,3 +65,12 @@ def test_a_cpu_takes_bfloat16_where_it_is_quicker(monkeypatch, features, width, 
     monkeypatch.setattr(automatic.compat, "uses_cpu_bfloat16", lambda: True)
     sharding = SimpleNamespace(device=SimpleNamespace(platform="cpu"))
     assert automatic.precision(sharding, SimpleNamespace(embed_size=width)) == expected
+
+
+@pytest.mark.parametrize("has_units", [False, True])
+def test_bfloat16_without_its_units_is_warned_of(tmp_path, monkeypatch, caplog, has_units):
+    monkeypatch.setattr(automatic, "has_bfloat16_units", lambda _: has_units)
+    monkeypatch.setattr(starting, "_load", lambda _: sys.exit())
+    with pytest.raises(SystemExit):
+        jaxproof.train(tiny_config(tmp_path, train={"precision": "bfloat16"}))
+    assert ("float32 is quicker" in caplog.text) != has_units

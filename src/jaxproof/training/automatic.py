@@ -1,11 +1,13 @@
 """The values that settings take when the user leaves them to us."""
 
 import math
+from typing import Any
 
 from jaxproof import compat
 from jaxproof.accelerators import processor_features
 from jaxproof.models.architecture import Architecture
 from jaxproof.models.compute import Precision
+from jaxproof.training.backends import capability_of
 from jaxproof.training.sharding import Sharding
 
 _LONGEST_DEFAULT_WINDOW = 1024
@@ -19,14 +21,15 @@ def seq_len(architecture: Architecture) -> int:
 
 def precision(sharding: Sharding, architecture: Architecture | None = None) -> Precision:
     """bfloat16 on a device that has units for it. On a CPU, only a wide model gains by them."""
-    device = sharding.device
+    is_wide = architecture is not None and architecture.embed_size >= _WIDE
+    gains = is_wide or sharding.device.platform != "cpu"
+    return "bfloat16" if gains and has_bfloat16_units(sharding.device) else "float32"
+
+
+def has_bfloat16_units(device: Any) -> bool:
     if device.platform == "cpu":
-        is_wide = architecture is not None and architecture.embed_size >= _WIDE
-        has_units = compat.uses_cpu_bfloat16() and "avx512_bf16" in processor_features()
-        return "bfloat16" if is_wide and has_units else "float32"
-    capability = str(getattr(device, "compute_capability", "")).partition(".")[0]
-    has_units = device.platform == "tpu" or (capability.isdigit() and int(capability) >= 8)
-    return "bfloat16" if has_units else "float32"
+        return compat.uses_cpu_bfloat16() and "avx512_bf16" in processor_features()
+    return device.platform == "tpu" or (capability_of(device) or (0, 0)) >= (8, 0)
 
 
 def micro_batch_size(sequences: int, seq_len: int, sharding: Sharding, limit: int | None) -> int:

@@ -31,15 +31,19 @@ def on_mesh(name: Name, sharding: Sharding) -> Backend:
     return Backend(name, sharding.device.platform, layout if sharding.size > 1 else None)
 
 
+def capability_of(device: Any) -> tuple[int, int] | None:
+    """An NVIDIA GPU's compute capability. AMD's is a name, such as gfx90a."""
+    major, _, minor = str(getattr(device, "compute_capability", "")).partition(".")
+    return (int(major), int(minor)) if major.isdigit() and minor.isdigit() else None
+
+
 def needs_on(
     device: Any, architecture: Architecture, precision: Precision, seq_len: int, packed: bool
 ) -> Needs:
-    major, _, minor = str(getattr(device, "compute_capability", "")).partition(".")
     return Needs(
         architecture=architecture,
         platform=device.platform,
-        # AMD's is a name, such as gfx90a.
-        capability=(int(major), int(minor)) if major.isdigit() and minor.isdigit() else None,
+        capability=capability_of(device),
         precision=precision,
         seq_len=seq_len,
         packed=packed,

@@ -13,7 +13,7 @@ from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.schema import Config
 from jaxproof.errors import InputError, JaxproofError
 from jaxproof.hosts import Hosts
-from jaxproof.training import persistence, provenance, room
+from jaxproof.training import automatic, continuity, persistence, provenance, room
 from jaxproof.training.job import Job, prepare
 from jaxproof.training.planning import advice
 from jaxproof.training.run_folder import RunFolder
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def start(
     run: RunFolder, config: Config, sharding: Sharding, hosts: Hosts
 ) -> tuple[Job, TrainState]:
-    persistence.check_hosts_agree(config.recorded(), hosts)
+    continuity.check_hosts_agree(config.recorded(), hosts)
     _check_shared(run, hosts)
     resumed, damaged = newest_sound(run.checkpoints, hosts)
     for folder, problem in damaged.items():
@@ -34,14 +34,14 @@ def start(
     if resumed is None:
         hosts.lead(lambda: _check_nothing_is_lost(run))
     job = prepare(config, sharding, resumed, hosts, hosts.lead(lambda: _ran_on(run, resumed)))
-    persistence.check_hosts_agree(job.config.recorded(), hosts)  # Now with each `auto` resolved.
+    continuity.check_hosts_agree(job.config.recorded(), hosts)  # Now with each `auto` resolved.
     job = job.with_tried_attention(config.train.attention, hosts)
     if resumed is not None:
-        persistence.check_resume(job, resumed)
+        continuity.check_resume(job, resumed)
         log.info("Resuming from %s.", resumed.folder)
     else:
-        persistence.check_init_from(job)
-        persistence.check_hosts_have_one_model(job, hosts)
+        continuity.check_init_from(job)
+        continuity.check_hosts_have_one_model(job, hosts)
     done = job.continues.record["step"] if job.continues else 0
     hosts.lead(lambda: storage.sweep(run.checkpoints))  # It may be what filled the disk.
     hosts.lead(lambda: room.check_disk(run, job, done))
@@ -139,6 +139,8 @@ def _announce(job: Job, done: int) -> None:
     log.info("Attention is %s.", step.attention)
     recomputed = "Blocks are rematerialised" if step.rematerialize else "Activations are kept"
     log.info("The micro-batch is %d. %s.", step.micro_batch_size, recomputed)
+    if step.precision == "bfloat16" and not automatic.has_bfloat16_units(step.sharding.device):
+        log.warning("JAX has no bfloat16 units to use here, so train.precision float32 is quicker.")
     advice.warn_if_too_large(job.workload)
     if step.sharding.size > 1:
         log.info("The mesh is %s.", str(step.sharding.config).replace(" ", ", ").replace("=", " "))

@@ -48,6 +48,6 @@ def _sizes(workload: Workload) -> str:
 
 
 def _advice(title: str, workload: Workload) -> str:
-    if found := remedies(workload, Estimator()):
+    if found := remedies(workload, Estimator(), adapters=isinstance(workload.config.model, str)):
         return f"{listing(f'{title} Try one of these:', [str(each) for each in found])}\n{_PLAN}"
     return f"{title} No one setting saves enough: use more memory, or a smaller model.\n{_PLAN}"

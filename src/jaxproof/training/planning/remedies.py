@@ -43,15 +43,17 @@ def largest_micro_batch(workload: Workload, gauge: Estimator) -> int:
     return next((each.step.micro_batch_size for each in trials if gauge.fits(each)), 0)
 
 
-def remedies(workload: Workload, gauge: Estimator) -> list[Remedy]:
-    """Those that change the result least come first."""
+def remedies(workload: Workload, gauge: Estimator, *, adapters: bool = True) -> list[Remedy]:
+    """Those that change the result least come first. Adapters are of no use on random weights,
+    but in a plan a model's sizes may stand for a trained one.
+    """
     kinds: dict[str, Callable[[Workload], _Trials]] = {
         "the same batch, in smaller or recomputed passes": _smaller_passes,
         "JAX takes more of the GPU, which nothing else may then use": _larger_share,
         "each device holds less of the state": _fully_sharded,
         "products are rounded": _narrower,
         "more devices": _more_devices,
-        "only adapters are trained": _adapters,
+        "only adapters are trained": _adapters if adapters else lambda _: (),
         "an optimizer with almost no state, which needs its own learning rate": _adafactor,
         "shorter windows": _shorter,
         "a larger device": _larger_device,
