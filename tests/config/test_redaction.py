@@ -24,4 +24,7 @@ def test_a_record_keeps_the_urls_of_a_chat_template():
         template = {"chat_template": "See https://host/?q={{ messages }}"}
         return {"data": data | template, "levanter": {"data": {"train_urls": [url]}}}
 
-    assert for_the_record(settings("https://host/a?secret")) == settings("https://host/a?...")
+    for query in ("sv=1&sig=x", "X-Amz-Signature=x", "token=x", "rlkey=x&dl=1"):
+        assert for_the_record(settings(f"https://host/a?{query}")) == settings("https://host/a?...")
+    plain = settings("https://host/keys?download=true&name=design")
+    assert for_the_record(plain) == plain

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import jax
 import pytest
+from servers import Web, serving
 
 import jaxproof
-from helpers import LLAMA, edit_json, edit_text, scratch_model, tiny_config, write_ids
+from helpers import LLAMA, edit_json, edit_text, scratch_model, tiny_config, write_ids, write_yaml
 from jaxproof import files
 from jaxproof.checkpoint import manifest
 from jaxproof.checkpoint.store import Checkpoint
@@ -39,6 +40,21 @@ def test_what_is_recorded_and_that_no_secret_is(tmp_path, monkeypatch):
     assert list(stretch["states"]) == ["2", "4"]  # The first has been pruned.
     assert stretch["states"]["4"] == Checkpoint(run / "checkpoints/step-4").state
     assert not [p for p in run.rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
+
+
+def test_a_signature_is_not_recorded_and_a_fresh_one_resumes(cli):
+    config = write_yaml("a.yaml", tiny_config(Path()))
+    with serving(Web, files={"a b": Path("train.txt").read_bytes()}, extra={}) as server:
+        for steps in (2, 4):
+            url = f"{server.url}/a b?signature=hunter{steps}"
+            words = ["--data.train", url, "--data.validation", url, "--train.steps", steps]
+            code, out, log = cli("train", config, *words)
+            assert (code, "hunter" in out + log) == (0, False)
+        assert cli("replay", "run", "--data.train", url)[0] == 0
+    assert [each["first_step"] for each in stretches("run")] == [1, 3]
+    assert not [p for p in Path("run").rglob("*") if p.is_file() and b"hunter" in p.read_bytes()]
+    code, _, message = cli("train", "run/config.yaml")
+    assert (code, "lacks its query" in message) == (2, True)
 
 
 def test_facts_that_cannot_be_read_stop_nothing(tmp_path, monkeypatch):

@@ -1,27 +1,39 @@
 """Settings as they are shown or stored. A URL's login and query may each be a credential."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^?#\n]*[?#]).*", re.IGNORECASE)  # A file's name may have spaces.
+_SIGNED = re.compile(r"[?&#][^=&]*(sig|token|key|secret|credential|auth|passw)[^=&]*=", re.I)
 
 
 def redacted(value: Any) -> Any:
     """With `...` in place of the login and the query of every URL."""
-    if isinstance(value, dict):
-        return {key: redacted(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [redacted(each) for each in value]
-    return _LOGIN.sub("...@", _QUERY.sub(r"\1...", value)) if isinstance(value, str) else value
+    return _each_text(value, lambda text: _LOGIN.sub("...@", _QUERY.sub(r"\1...", text)))
 
 
 def for_the_record(settings: dict[str, Any]) -> dict[str, Any]:
-    """Redacted only where data is named. A URL in a chat template is part of what was trained."""
+    """A replay needs the URLs, so only signed ones are redacted, and only where data is named.
+    A URL in a chat template is part of what was trained.
+    """
+
+    def unsigned(value: Any) -> Any:
+        return _each_text(value, lambda text: redacted(text) if _SIGNED.search(text) else text)
+
     data = settings["data"]
-    sources = {key: redacted(data[key]) for key in ("train", "validation")}
-    return settings | {"data": data | sources, "levanter": redacted(settings["levanter"])}
+    sources = {key: unsigned(data[key]) for key in ("train", "validation")}
+    return settings | {"data": data | sources, "levanter": unsigned(settings["levanter"])}
 
 
 def lacks_its_query(url: str) -> bool:
     return url.lower().startswith(("http://", "https://")) and url.endswith("?...")
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

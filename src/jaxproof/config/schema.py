@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from jaxproof.config.redaction import for_the_record
 from jaxproof.validation import Count, Integer, Number, Positive, Rate, Record
 
 PASSTHROUGH = "passthrough"
@@ -454,7 +455,7 @@ class Config(Record):
 
     def recorded(self) -> dict[str, Any]:
         """The settings as a run stores them."""
-        return self.model_dump(mode="json", exclude={"hosts"})
+        return for_the_record(self.model_dump(mode="json", exclude={"hosts"}))
 
     @field_validator("lora")
     @classmethod
