@@ -24,3 +24,11 @@ def test_a_newer_format_is_refused(tmp_path):
     files.write_json(tmp_path / "a.json", {"format": 2})
     with pytest.raises(InputError, match=r"has format 2.*reads format 1.*upgrade"):
         files.read_versioned(tmp_path / "a.json", 1)
+
+
+def test_writing_over_a_folder_names_it_and_leaves_nothing(tmp_path):
+    (tmp_path / "page").mkdir()
+    with pytest.raises(IsADirectoryError) as raised:
+        files.write_text(tmp_path / "page", "text")
+    assert raised.value.filename == str(tmp_path / "page")
+    assert [path.name for path in tmp_path.iterdir()] == ["page"]

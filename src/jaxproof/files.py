@@ -74,10 +74,10 @@ def write_text(path: Path, text: str) -> None:
     try:
         partial.write_text(text, encoding="utf-8")
         flush(partial)
+        partial.replace(path)
     except OSError as error:  # A full disk names no file.
         partial.unlink(missing_ok=True)
         raise type(error)(error.errno, error.strerror, str(path)) from error
-    partial.replace(path)
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

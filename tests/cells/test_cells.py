@@ -135,3 +135,8 @@ def test_format_1_evidence_of_a_local_build_of_jax_still_opens(tmp_path):
     document = json.loads(FORMAT_1.read_text()) | {"cell": "native-cpu-jax0.7.0+abc-py3.11"}
     (tmp_path / "found.json").write_text(json.dumps(document))
     assert Evidence.read(tmp_path / "found.json").cell == "native-cpu-jax0.7.0-abc-py3.11"
+
+
+def test_a_native_row_is_no_cell_and_says_how_it_is_run(project):
+    with pytest.raises(InputError, match="verify --runner native"):
+        project.catalog.named("native-cuda13-jax0.11.2-py3.12")

@@ -133,6 +133,8 @@ class Catalog(Record):
             if row.name == name:
                 raise InputError(f"{name} is unsupported. {row.reason} {row.remedy}")
         by_name = {cell.name: cell for cell in self.buildable}
+        if name not in by_name and name.startswith("native-"):
+            raise InputError(f"{name} has no lock. On its machine: jaxproof verify --runner native")
         if name not in by_name:
             hint = suggestion(name, by_name) or "."
             raise InputError(f"There is no cell {name}{hint} `jaxproof matrix` lists them.")
