@@ -14,10 +14,17 @@
 #     "typer>=0.19",
 # ]
 # ///
-"""Thin calls into jaxproof.matrix, which builds every environment from a hashed lock."""
+"""Each session runs in an environment that is built from a hashed lock.
+
+./nox                           the quickstart
+./nox -s NAME -- ARGUMENTS      any session
+./nox -s NAME -- --help         its arguments
+.nox/tools/bin/nox --help       nox's own options
+"""
 
 import argparse
 import functools
+import inspect
 import logging
 import os
 import shutil
@@ -44,12 +51,18 @@ logging.getLogger().setLevel(logging.WARNING)  # nox would show every library's 
 logging.getLogger("nox").setLevel(logging.INFO)
 project = Project.find()
 
+# These hand --help on to a program that answers it. The others answer with their docstring.
+HAND_ON_HELP = {"bench", "bisect", "doctor", "gate", "matrix", "tests", "verify"}
+
 
 def session(function: Callable[[nox.Session], int | None]) -> object:
     """A session with no venv of its own. Its errors are short, and its exit code is nox's."""
 
     @functools.wraps(function)
     def run(session: nox.Session) -> None:
+        if {"-h", "--help"} & set(session.posargs) and session.name not in HAND_ON_HELP:
+            print(inspect.getdoc(function))
+            return
         with reported_errors(debug="--debug" in session.posargs):
             if code := function(session):
                 sys.exit(code)
@@ -74,7 +87,7 @@ def parse(session: nox.Session, *, cell: bool = False) -> tuple[argparse.Namespa
     parser = argparse.ArgumentParser(f"./nox -s {session.name} --", allow_abbrev=False)
     parser.add_argument("--runner", choices=["docker", "venv"])
     if cell:
-        parser.add_argument("--cell", help="by default, the accelerator's newest")
+        parser.add_argument("--cell")
     return parser.parse_known_args(session.posargs)
 
 
@@ -104,14 +117,24 @@ def train(session: nox.Session, accelerator: str) -> int:
 
 @session
 def quickstart(session: nox.Session) -> int:
-    """Verify this machine's cell, then fine-tune examples/quickstart.yaml in it."""
+    """Verify this machine's cell, then fine-tune examples/quickstart.yaml in it.
+
+    --runner docker|venv    by default docker, or venv if no engine answers
+    --section.key VALUE     overrides a setting of the config
+    """
     options, words = parse(session)
     return launching.main_job(project, options.runner, words)
 
 
 @session
 def train_cpu(session: nox.Session) -> int:
-    """Train on the CPU: -- [CONFIG] [--cell NAME] [--section.key VALUE ...]"""
+    """Train on the CPU: -- [CONFIG] [--cell NAME] [--section.key VALUE ...]
+
+    CONFIG                  by default examples/quickstart.yaml
+    --cell NAME             by default the accelerator's newest; `./nox -s matrix` lists them
+    --runner docker|venv    by default docker, or venv if no engine answers
+    --section.key VALUE     overrides a setting of the config
+    """
     return train(session, "cpu")
 
 
@@ -148,24 +171,36 @@ def plan(session: nox.Session) -> int:
 
 
 @session
-def bench_plans(session: nox.Session) -> int:
-    """Compile the published plans again, or with `-- cpu`, check CPU plans against real runs."""
-    is_cpu = session.posargs[:1] == ["cpu"]
-    cell, _ = runners.this_machine(project, "venv", "cpu" if is_cpu else "cuda13")
-    python = build_venv(project, cell.name, cell.python, cell.installed_last)
-    return call(python, "benchmarks/plans.py", *session.posargs)
+def doctor(session: nox.Session) -> int:
+    """Examine the `python` on the path, or take the arguments of `jaxproof doctor`."""
+    inputs = ("--python", "--requirements", "--explain")
+    if any(word.startswith(inputs) for word in session.posargs):
+        return command(session)
+    return command(session, "--python", shutil.which("python") or "python3")
+
+
+@session
+def matrix(session: nox.Session) -> int:
+    """Show the matrix. Takes the arguments of `jaxproof matrix`."""
+    return command(session)
+
+
+@session
+def verify(session: nox.Session) -> int:
+    """Build cells, prove them and update the matrix. Takes the arguments of `jaxproof verify`."""
+    return command(session)
+
+
+@session
+def bisect(session: nox.Session) -> int:
+    """Find the pins that break a test. Takes the arguments of `jaxproof bisect`."""
+    return command(session)
 
 
 @session
 def tests(session: nox.Session) -> int:
     """Run the tests in a CPU cell's venv. Arguments after -- go to pytest."""
     return pytest(*session.posargs)
-
-
-@session
-def faults(session: nox.Session) -> int:
-    """Kill the trainer 200 times, fill its disk, and run the state machine at length."""
-    return pytest("tests/faults", "--campaign", "-s", *session.posargs)
 
 
 @session
@@ -181,6 +216,18 @@ def lint(session: nox.Session) -> int:
         call(tools / "mypy", "--python-executable", libraries, packages=packages),
         call(tools / "lint-imports", "--no-logo"),
     )
+
+
+@session
+def gate(session: nox.Session) -> int:
+    """Check the locks against the evidence, or try an upgrade, as `jaxproof gate` does."""
+    return command(session)
+
+
+@session
+def faults(session: nox.Session) -> int:
+    """Kill the trainer 200 times, fill its disk, and run the state machine at length."""
+    return pytest("tests/faults", "--campaign", "-s", *session.posargs)
 
 
 @session
@@ -207,45 +254,6 @@ def reproduce(session: nox.Session) -> None:
 
 
 @session
-def verify(session: nox.Session) -> int:
-    """Build cells, prove them and update the matrix. Takes the arguments of `jaxproof verify`."""
-    return command(session)
-
-
-@session
-def matrix(session: nox.Session) -> int:
-    """Show the matrix. Takes the arguments of `jaxproof matrix`."""
-    return command(session)
-
-
-@session
-def gate(session: nox.Session) -> int:
-    """Check the locks against the evidence, or try an upgrade, as `jaxproof gate` does."""
-    return command(session)
-
-
-@session
-def bisect(session: nox.Session) -> int:
-    """Find the pins that break a test. Takes the arguments of `jaxproof bisect`."""
-    return command(session)
-
-
-@session
-def doctor(session: nox.Session) -> int:
-    """Examine the `python` on the path, or take the arguments of `jaxproof doctor`."""
-    inputs = ("--python", "--requirements", "--explain")
-    if any(word.startswith(inputs) for word in session.posargs):
-        return command(session)
-    return command(session, "--python", shutil.which("python") or "python3")
-
-
-@session
-def hazards(session: nox.Session) -> None:
-    """Reproduce the doctor's hazards, and try their remedies: -- [ID ...]"""
-    hazard_trials.reproduce(project, names(session.posargs))
-
-
-@session
 def publish(session: nox.Session) -> None:
     """Push verified images, and record their digests: -- REGISTRY [CELL ...]"""
     if not (words := names(session.posargs)):
@@ -255,11 +263,26 @@ def publish(session: nox.Session) -> None:
 
 
 @session
+def hazards(session: nox.Session) -> None:
+    """Reproduce the doctor's hazards, and try their remedies: -- [ID ...]"""
+    hazard_trials.reproduce(project, names(session.posargs))
+
+
+@session
 def bench(session: nox.Session) -> int:
     """Measure training beside torch and Levanter, in about 30 minutes. Takes --help."""
     os.chdir(session.invoked_from)
     packages = [project.root / "benchmarks"]
     return call(sys.executable, "-m", "speed", *session.posargs, packages=packages)
+
+
+@session
+def bench_plans(session: nox.Session) -> int:
+    """Compile the published plans again, or with `-- cpu`, check CPU plans against real runs."""
+    is_cpu = session.posargs[:1] == ["cpu"]
+    cell, _ = runners.this_machine(project, "venv", "cpu" if is_cpu else "cuda13")
+    python = build_venv(project, cell.name, cell.python, cell.installed_last)
+    return call(python, "benchmarks/plans.py", *session.posargs)
 
 
 @session

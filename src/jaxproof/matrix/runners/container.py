@@ -19,6 +19,7 @@ from jaxproof.matrix.runners.environment import Command, streams, wait_forwardin
 
 _SECONDS_TO_ANSWER = 10
 _SECONDS_TO_WORK = 1800
+_NOT_ALLOWED = "its socket denies you permission: are you in the docker group?"
 
 
 def connect() -> Any:
@@ -27,7 +28,7 @@ def connect() -> Any:
         client.ping()
     except (DockerException, OSError) as error:
         denied = "Permission denied" in str(error)
-        cause = "you may not use its socket" if denied else "is it running, and DOCKER_HOST right?"
+        cause = _NOT_ALLOWED if denied else "is it running, and DOCKER_HOST right?"
         raise UnavailableError(f"No Docker engine answers ({cause}).") from error
     client.api.timeout = _SECONDS_TO_WORK
     return client
