@@ -315,3 +315,9 @@ def golden(session: nox.Session) -> int:
         call(build_venv(project, cell.name, cell.python), "-m", "jaxproof.proofs.golden", folder)
         for cell, folder in ((cells[0], records / "oldest"), (cells[-1], records / "newest"))
     )
+
+
+@session
+def docs(session: nox.Session) -> int:
+    """Write the tables of docs/configuration.md from the schema."""
+    return call(sys.executable, "docs/settings.py")
