@@ -150,7 +150,7 @@ class Command:
             pattern = ".*" if PLACEHOLDER.fullmatch(name) else name.replace("*", ".*")
             if not any(re.fullmatch(pattern, each) for each in sessions()):
                 yield f"there is no session {name}"
-            elif name in sessions():
+            elif name in sessions() and "--help" not in words:
                 yield from self.session(name, words[len(own) + 1 :])
 
     def session(self, name, words):
@@ -158,7 +158,7 @@ class Command:
             yield from self.jaxproof([name, *words])
         elif name == "bench":
             source = (ROOT / "benchmarks" / "speed" / "__main__.py").read_text()
-            options = [word for word in words if word.startswith("--") and word != "--help"]
+            options = [word for word in words if word.startswith("--")]
             yield from (
                 f"there is no option {each}" for each in options if f'"{each}"' not in source
             )
