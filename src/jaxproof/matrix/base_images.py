@@ -17,6 +17,10 @@ from jaxproof.errors import UnavailableError
 log = logging.getLogger(__name__)
 
 _NO_REGISTRY = "none"
+_WITHOUT_ROOT = (
+    "Without root, mmdebstrap needs the uidmap package and a range in /etc/subuid. "
+    "Or set JAXPROOF_REGISTRY to a registry that has the official Python images."
+)
 
 
 def base_image(client: Any, project: Project, python: str) -> Any:
@@ -53,6 +57,8 @@ def _bootstrap(client: Any, recipe: Path, suite: str, name: str) -> None:
         done = subprocess.run(["sh", recipe, suite, tarball], capture_output=True, text=True)
         if done.returncode != 0:
             title = "There is no base image: none could be pulled, and bootstrapping one failed."
-            raise UnavailableError("\n".join([title, *done.stderr.strip().splitlines()[-5:]]))
+            said = done.stderr.strip().splitlines()[-5:]
+            remedy = [_WITHOUT_ROOT] if "unable to pick chroot mode" in done.stderr else []
+            raise UnavailableError("\n".join([title, *said, *remedy]))
         repository, _, tag = name.partition(":")
         client.api.import_image_from_file(str(tarball), repository=repository, tag=tag)

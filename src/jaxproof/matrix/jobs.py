@@ -1,5 +1,6 @@
 """What a training run needs from the host: files, variables, the network and add-ons."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from jaxproof.convert.bases import Base, base_of_adapter, is_adapter
 from jaxproof.errors import InputError
 from jaxproof.matrix import add_ons, reaching
 from jaxproof.matrix.runners.environment import Command
+
+log = logging.getLogger(__name__)
 
 _MANY = 64
 # The host's variables that start like this reach the trainer in a container too.
@@ -141,16 +144,19 @@ def _fetch_models(config: Config) -> list[Path]:
     tokenizer = None if config.data.tokenizer == PASSTHROUGH else config.data.tokenizer
     references = [reference for reference in (model, tokenizer) if reference]
     resumes, init_from = will_resume(config.output), config.train.init_from
+    located: dict[str, Path] = {}
     if not resumes:
         for reference in filter(hub.is_remote, references):
-            folder = hub.locate(reference)
+            if hub.config_at_hand(reference) is None:
+                log.info("Fetching %s from the hub.", reference)
+            folder = located[reference] = hub.locate(reference)
             if reference == model and is_adapter(folder):
                 hub.adapter_file(reference, folder)
             elif reference == model and init_from is None:
                 hub.weight_files(reference, folder)
     # An adapter's base is in no checkpoint, so a resumed run needs it too.
     for start in filter(None, [config.output] if resumes else [init_from, model]):
-        if (base := _base_of(start)) and base.reference:
+        if (base := _base_of(str(located.get(start, start)))) and base.reference:
             references.append(base.reference)
             if hub.is_remote(base.reference):
                 hub.weight_files(base.reference, hub.locate(base.reference))

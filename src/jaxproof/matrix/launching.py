@@ -144,6 +144,7 @@ def _local_evidence(project: Project, cell: Cell, environment: Environment) -> E
     ):
         log.info("%s passed its proofs here on %s.", cell.name, earlier.date)
         return earlier
+    log.info("Verifying %s here first. That takes some minutes, and is done once.", cell.name)
     evidence = verify(project, cell, environment.runner, use_oracle=False)
     evidence.write(folder)
     return evidence
