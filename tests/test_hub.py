@@ -28,6 +28,7 @@ def sharded(index, *shards):
     return {index: json.dumps({"weight_map": weight_map}).encode()}
 
 
+WITHHELD = b"It is listed, and its download fails."
 SINGLE = {hub.WEIGHTS: b"1"}
 SHARDS = {"a.safetensors": b"2", "b.safetensors": b"3"}
 SHARDS |= sharded(hub.WEIGHTS_INDEX, *SHARDS)
@@ -59,6 +60,8 @@ class _Hub(BaseHTTPRequestHandler):
             return self.answer(b"", 401, {"X-Error-Code": "GatedRepo"})
         if (name := re.sub(f".*/resolve/({COMMIT}|main)/", "", path)) not in held:
             return self.answer(b"", 404, {"X-Error-Code": "EntryNotFound"} if lists else {})
+        if held[name] is WITHHELD:
+            return self.answer(b"", 403)
         if self.command == "GET":
             self.server.downloaded.append(name)
         return self.answer(held[name], 200, {"ETag": hashlib.sha1(name.encode()).hexdigest()})
@@ -149,6 +152,11 @@ def test_the_cache_serves_when_the_hub_is_down_and_it_lacks_a_companion(server):
     next(Path("hf").rglob("chat_template.json")).unlink()
     server.is_down = True
     assert fetch(server) == expected == f"{COMMIT} {hub.WEIGHTS}"
+
+
+def test_half_a_download_is_not_taken_for_the_model(server):
+    server.files |= {"tokenizer.json": WITHHELD}
+    assert "could not be downloaded" in fetch(server)
 
 
 def test_a_cached_config_is_found_without_importing_the_client(server):

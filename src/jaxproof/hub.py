@@ -167,19 +167,22 @@ def _names(folder: Path, form: str) -> list[str]:
 def _locate_on_hub(reference: str) -> Path:
     from huggingface_hub import errors
 
+    # Looked for first, so that a download which breaks off is not taken for the model.
+    config = _cached(reference, CONFIG) or _cached(reference, ADAPTER_CONFIG)
     with explained(reference, f"{reference} is not a folder here,"):
         try:
             return _snapshot(
                 reference, [CONFIG, ADAPTER_CONFIG, ADAPTER_NOTES, *_COMPANION_PATTERNS]
             )
-        except errors.LocalEntryNotFoundError as error:
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+            raise
+        except Exception as error:  # Some versions of the client let their HTTP library's through.
             if _is_bare_404(error) and (folder := _by_name(reference)):
                 return folder
-            # Another program may have filled the cache, with only the files that it wanted.
-            config = _cached(reference, CONFIG) or _cached(reference, ADAPTER_CONFIG)
             if config is None:
                 raise
-            log.warning("The hub is out of reach, and the cache has only part of %s.", reference)
+            # Another program may have filled the cache, with only the files that it wanted.
+            log.warning("The hub is out of reach, and the cache may lack part of %s.", reference)
             return config.parent
 
 

@@ -43,7 +43,7 @@ class _Hub(BaseHTTPRequestHandler):
         if "/resolve/" in self.path:
             return self.answer(self.server.files[self.path.rpartition("/")[2]])
         listed = [{"type": "file", "path": n, "size": 1, "oid": COMMIT} for n in self.server.files]
-        return self.answer(listed if "/tree/" in self.path else {})
+        return self.answer(listed if "/tree/" in self.path else {"id": "me/model"})
 
     do_HEAD = do_GET
 
