@@ -4,24 +4,19 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+_BOTH = (signal.SIGINT, signal.SIGTERM)
 _ECHO = 1.0  # Seconds. A terminal's Ctrl-C may reach us twice: directly, and through our parent.
 
 
 @contextmanager
 def exiting_on_sigterm() -> Iterator[None]:
     """So that gigabytes of half-built things are tidied away, as they are after Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
+    with _handling([signal.SIGTERM], lambda number: sys.exit(128 + number)):
         yield
-        return
-    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -33,20 +28,14 @@ def deferred() -> Iterator[list[int]]:
     received: list[int] = []
     times: list[float] = []
 
-    def note(number: int, _: object) -> None:
+    def note(number: int) -> None:
         received.append(number)
         times.append(time.monotonic())
         if number == signal.SIGINT and times[-1] - times[0] > _ECHO:
             raise KeyboardInterrupt
 
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    handlers = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with _handling(_BOTH, note):
         yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def obey(number: int) -> NoReturn:
@@ -59,20 +48,27 @@ def wait_forwarding_signals(wait: Callable[[], int], send: Callable[[int], None]
 
     If one came, we exit once the child has, so an interruption is never taken for a result.
     """
-    if threading.current_thread() is not threading.main_thread():
-        return wait()
     received: list[int] = []
 
-    def forward(number: int, _: object) -> None:
+    def forward(number: int) -> None:
         received.append(number)
         send(number)
 
-    handlers = {each: signal.signal(each, forward) for each in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with _handling(_BOTH, forward):
         code = wait()
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
     if received:
         raise SystemExit(code or 128 + received[0])
     return code
+
+
+@contextmanager
+def _handling(numbers: Iterable[int], handle: Callable[[int], None]) -> Iterator[None]:
+    """Only the main thread may handle signals. In any other, this does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        numbers = ()
+    earlier = {each: signal.signal(each, lambda number, _: handle(number)) for each in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
