@@ -9,6 +9,7 @@ import pytest
 
 from helpers import edit_json, flip
 from jaxproof.checkpoint import arrays, retention
+from jaxproof.checkpoint.shards import Shards
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.checkpoint.trees import differences, table
 from jaxproof.errors import InputError, JaxproofError
@@ -59,6 +60,24 @@ def test_a_write_that_fails_leaves_only_the_earlier_checkpoint(saved, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.name for path in tmp_path.iterdir()] == ["step-1"]
     assert Checkpoint(FOLDER).read("a").tolist() == list(range(8))
+
+
+def test_a_copy_for_the_host_takes_no_room_on_the_device_and_outlives_the_next_step():
+    array = jnp.arange(8.0)
+    address, shards = array.unsafe_buffer_pointer(), Shards.of(array)
+    with pytest.MonkeyPatch.context() as patch:
+        seen = []
+
+        def fetch(source, real=np.asarray):
+            seen.append(source.unsafe_buffer_pointer())
+            return real(source)
+
+        patch.setattr(np, "asarray", fetch)
+        (copy,) = shards.detached().parts.values()
+    assert seen == [address]
+    stepped = jax.jit(lambda values: values + 1, donate_argnums=0)(array)
+    assert stepped.unsafe_buffer_pointer() == address
+    assert copy.tolist() == list(range(8))
 
 
 def test_a_large_shard_is_cut_into_chunks(monkeypatch):

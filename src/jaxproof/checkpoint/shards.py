@@ -35,13 +35,19 @@ class Shards:
 
     def on_host(self) -> Iterator[tuple[Corner, NDArray[Any]]]:
         for corner, part in self.parts.items():
-            # From a copy, since JAX would keep the host's values for as long as the original lives.
-            is_there = isinstance(part, np.ndarray)
-            yield corner, np.asarray(part if is_there else jax.device_put(part, may_alias=False))
+            yield corner, part if isinstance(part, np.ndarray) else _to_host(part)
 
     def detached(self) -> Self:
         """A copy in host memory, which outlives the next step."""
         return replace(self, parts=dict(self.on_host()))
+
+
+def _to_host(part: jax.Array) -> NDArray[Any]:
+    """A copy that takes no room on the device, which the state may nearly fill."""
+    # JAX keeps the host's values for as long as the array that gave them, so another gives them.
+    alias = jax.make_array_from_single_device_arrays(part.shape, part.sharding, [part])
+    is_a_view = next(iter(part.devices())).platform == "cpu"
+    return np.asarray(alias).copy() if is_a_view else np.asarray(alias)
 
 
 def checksum(corner: Corner, values: NDArray[Any]) -> int:
