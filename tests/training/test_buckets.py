@@ -98,6 +98,17 @@ def test_a_run_with_its_data_and_output_in_a_bucket(place, config, finished_run,
     assert (code, "holds files that jaxproof didn't export" in err) == (2, True)
 
 
+def test_an_adapter_never_takes_the_place_of_its_base(place, config, finished_run, cli):
+    base = place / "base"
+    assert cli("export", finished_run, base)[0] == 0
+    config |= {"model": str(base), "output": "adapted", "lora": {"rank": 2}}
+    jaxproof.train(config)
+    for words in ([], ["--merge"]):
+        code, _, err = cli("export", "adapted", base, *words)
+        assert (code, "is the adapter's base" in err) == (2, True)
+    assert files.file_digests(storage.local_copy(base)) == files.file_digests(finished_run / "hf")
+
+
 def test_a_short_outage_in_mid_save_is_waited_out(server, place, config, in_mid_save, finished_run):
     back = threading.Timer(2, server.start)
     in_mid_save(lambda: (server.kill(), back.start()))

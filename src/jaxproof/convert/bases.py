@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from jaxproof import files, hub
-from jaxproof.buckets import is_url
+from jaxproof.buckets import BucketPath, is_url
+from jaxproof.errors import InputError
 from jaxproof.validation import Record, validate
 
 NOTES = hub.ADAPTER_NOTES
@@ -35,6 +36,14 @@ class Base(Record):
         if not self.name or hub.is_remote(self.name) or is_url(self.name):
             return None
         return Path(self.name)
+
+    def protect_from(self, export: Path | BucketPath) -> None:
+        """Raise if writing to `export` would replace this model."""
+        own = BucketPath.parse(self.name) if self.name and is_url(self.name) else self.folder
+        if own is not None and own.resolve() == export.resolve():
+            raise InputError(
+                f"{export} is the adapter's base, which it needs. Name another folder."
+            )
 
     def __str__(self) -> str:
         return self.reference or f"a model drawn from seed {self.seed}"

@@ -1,11 +1,8 @@
 """Writes a model as a folder that transformers loads."""
 
-import logging
 import math
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +17,7 @@ from jaxproof import files
 from jaxproof.convert import layout
 from jaxproof.convert.adapters import Adapter
 from jaxproof.convert.description import Description
+from jaxproof.convert.export_folder import check_replaceable, exported_files, staged_export
 from jaxproof.convert.family import Family
 from jaxproof.convert.importing import mismatch_table
 from jaxproof.convert.lazy import LazyArray
@@ -29,17 +27,25 @@ from jaxproof.convert.stored import StoredTensor, common_type
 from jaxproof.convert.tensor_writing import write_shards
 from jaxproof.errors import InputError, JaxproofError
 from jaxproof.models.initialization import HostWeights
-from jaxproof.storage import Location
 
-log = logging.getLogger(__name__)
+__all__ = [
+    "MAX_SHARD_SIZE",
+    "Arrays",
+    "check_destination",
+    "export",
+    "export_adapted",
+    "exported_files",
+    "parse_size",
+    "save",
+    "staged_export",
+    "to_tensors",
+]
 
 MAX_SHARD_SIZE = "5GB"
 
 Arrays = Mapping[str, NDArray[Any] | LazyArray | jax.Array]
 
 _DTYPES = ("float32", "bfloat16", "float16")
-_MARKER = "jaxproof.json"
-_MARKER_FORMAT = 1
 _SMALL = 16 << 20  # In bytes. Slicing on a device costs a compilation, which these aren't worth.
 
 
@@ -77,8 +83,7 @@ def export_adapted(
     if adapter is None:
         raise InputError("This model has no LoRA adapter, so there is nothing to merge.")
     folder = folder.resolve()
-    if adapter.base.folder and adapter.base.folder.resolve() == folder:
-        raise InputError(f"{folder} is the adapter's base, which it needs. Name another folder.")
+    adapter.base.protect_from(folder)
     check_destination(folder, dtype)
     if merge_into is not None:
         weights = dict(adapter.merged(merge_into(), np.float32 if dtype else None))
@@ -107,26 +112,6 @@ def export(
     return folder
 
 
-@contextmanager
-def staged_export(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder, which is marked as ours and takes the place of `folder`."""
-    try:
-        with files.staged(folder) as stage:
-            yield stage
-            marker = {"format": _MARKER_FORMAT, "files": files.file_digests(stage)}
-            files.write_json(stage / _MARKER, marker)
-            _keep_additions(folder, stage)
-    except OSError as error:
-        if error.filename:  # It is reported under that name.
-            raise
-        raise JaxproofError(f"Could not export to {folder}: {error.strerror}.") from error
-
-
-def exported_files(folder: Location) -> dict[str, str]:
-    """The files that we wrote, and their digests."""
-    return files.read_versioned(folder / _MARKER, _MARKER_FORMAT)["files"]
-
-
 def parse_size(size: int | str) -> int:
     try:
         if (count := TypeAdapter(ByteSize).validate_python(size)) > 0:
@@ -140,26 +125,13 @@ def check_destination(folder: Path, dtype: str | None = None) -> None:
     """Raise unless `save` may write this to `folder`."""
     if dtype not in (None, *_DTYPES):
         raise InputError(f"The dtype should be one of {', '.join(_DTYPES)}, got {dtype!r}.")
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. An export needs a folder.")
-    if Path.cwd().is_relative_to(folder.resolve()) or folder.is_mount():
-        raise InputError(
-            f"{folder} is the working directory or a mount point, so an export can't take its "
-            "place. Name a folder inside it."
-        )
-    if folder.exists() and any(folder.iterdir()) and not _is_export(folder):
-        raise InputError(f"{folder} holds files that jaxproof didn't export. Name a new folder.")
+    check_replaceable(folder)
 
 
 def to_tensors(model: Model) -> dict[str, NDArray[Any]]:
     """The model's weights, under Hugging Face's names and in its layouts, without any adapter."""
     tensors = _tensors(model.description.settings, _arrays(model))
     return {tensor.name: np.ascontiguousarray(tensor.read()) for tensor in tensors}
-
-
-def _is_export(folder: Path) -> bool:
-    marker = folder / _MARKER
-    return marker.is_file() and "files" in files.read_versioned(marker, _MARKER_FORMAT)
 
 
 def _arrays(model: Model) -> Arrays:
@@ -191,28 +163,3 @@ def _check_config(folder: Path, tensors: Sequence[StoredTensor]) -> None:
     if problems := layout.mismatches(Description.read(folder).settings, shapes):
         title = "Nothing was exported, because config.json would not fit the weights:"
         raise JaxproofError(mismatch_table(title, problems))
-
-
-def _keep_additions(earlier: Path, stage: Path) -> None:
-    """Carry over what the user added or changed. What is in our way gets another name."""
-    if not (earlier / _MARKER).exists():
-        return
-    ours = exported_files(earlier)
-    folders = {folder for name in ours if (folder := (earlier / name).parent).is_dir()}
-    entries = {entry for folder in folders for entry in folder.iterdir()}
-    for entry in sorted(entries - folders, reverse=True):  # Older backups keep their names.
-        name = entry.relative_to(earlier).as_posix()
-        untouched = name in ours and entry.is_file() and files.file_digest(entry) == ours[name]
-        if untouched or name == _MARKER:
-            continue
-        target = stage / name
-        # A file of the earlier model would be loaded with the new one, or in its place.
-        while target.exists() or (name in ours and target == stage / name):
-            target = target.with_name(f"{target.name}.bak")
-        if target.name != entry.name:
-            log.warning("The export replaces %s. Yours is kept as %s.", entry, target.name)
-        target.parent.mkdir(exist_ok=True)
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.copytree(entry, target, symlinks=True)
-        else:
-            shutil.copy2(entry, target, follow_symlinks=False)

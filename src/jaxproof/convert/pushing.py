@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jaxproof import hub
-from jaxproof.convert.exporting import exported_files
+from jaxproof.convert.export_folder import exported_files
 from jaxproof.errors import InputError, JaxproofError, first_line
 
 CARD = "README.md"

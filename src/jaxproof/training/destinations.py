@@ -8,10 +8,9 @@ from pathlib import Path
 from jaxproof import files, hub
 from jaxproof.buckets import BucketPath
 from jaxproof.convert import exporting
+from jaxproof.convert.export_folder import MARKER, exported_files, is_export
 from jaxproof.errors import InputError
 from jaxproof.storage import Location
-
-MARKER = "jaxproof.json"
 
 _CONFIGS = (hub.CONFIG, hub.ADAPTER_CONFIG)  # Nothing loads a folder that has neither.
 _LARGEST_UPLOAD = 10**9  # Bytes. A file is held in memory while it is sent.
@@ -21,9 +20,7 @@ def check(destination: Location, dtype: str | None = None) -> None:
     """Raise unless an export may be written to `destination`."""
     if isinstance(destination, Path):
         exporting.check_destination(destination, dtype)
-    elif MARKER in (names := destination.files()):
-        exporting.exported_files(destination)
-    elif names:
+    elif destination.files() and not is_export(destination):
         raise InputError(f"{destination} holds files that jaxproof didn't export. Name a new one.")
 
 
@@ -46,8 +43,8 @@ def delivering(destination: Location) -> Iterator[Path]:
 
 def _upload(folder: Path, destination: BucketPath) -> None:
     """The config is deleted first and written last, so that a part never loads as the whole."""
-    earlier = exporting.exported_files(destination) if (destination / MARKER).is_file() else {}
+    earlier = exported_files(destination) if is_export(destination) else {}
     for name in sorted(earlier, key=lambda name: name not in _CONFIGS):
         (destination / name).unlink()
-    for name in [MARKER, *sorted(exporting.exported_files(folder), key=_CONFIGS.__contains__)]:
+    for name in [MARKER, *sorted(exported_files(folder), key=_CONFIGS.__contains__)]:
         (destination / name).write_bytes((folder / name).read_bytes())

@@ -30,6 +30,8 @@ def export_source(
         pushing.check_repo(push)
     source = open_source(reference, config)
     description, adapter = source.description, source.adapter
+    if adapter is not None:  # For a bucket, `export_adapted` sees only a scratch folder.
+        adapter.base.protect_from(destination)
     result = {"export": str(destination.resolve())}
     with destinations.delivering(destination) as folder:
         if adapter is None and not merge:

@@ -13,9 +13,10 @@ from jaxproof.checkpoint.manifest import DamagedError
 from jaxproof.checkpoint.recovery import examine
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.convert.description import Description
+from jaxproof.convert.export_folder import MARKER
 from jaxproof.errors import InputError
 from jaxproof.storage import Location
-from jaxproof.training import destinations, provenance, sources
+from jaxproof.training import provenance, sources
 from jaxproof.training.run_folder import RunFolder
 
 Report = dict[str, Any]
@@ -125,7 +126,7 @@ def _faults_of_base(checkpoint: Checkpoint) -> list[str]:
 def _model(reference: str, verify: bool, config: Path | None) -> Report:
     """Only our own exports have checksums. Of any other model, each weight is read."""
     place = storage.locate(reference)
-    has_checksums = (place / destinations.MARKER).exists()
+    has_checksums = (place / MARKER).exists()
     if verify and has_checksums and (problems := _changed_since_export(place)):
         return {"checksums": True, "problems": problems}
     source, problems = sources.open_source(reference, config), []
@@ -157,9 +158,9 @@ def _described(description: Description, *, is_adapter: bool) -> Report:
 
 def _changed_since_export(folder: Location) -> list[str]:
     try:
-        digests = files.read_json(folder / destinations.MARKER)["files"]
+        digests = files.read_json(folder / MARKER)["files"]
     except (InputError, KeyError):
-        return [f"{destinations.MARKER} is missing or damaged"]
+        return [f"{MARKER} is missing or damaged"]
     return [
         f"{name} has changed since it was written" if is_there else f"{name} is missing"
         for name, digest in digests.items()

@@ -1,0 +1,79 @@
+"""An export's folder: which files in it are ours, and how one export takes another's place."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jaxproof import files
+from jaxproof.errors import InputError, JaxproofError
+from jaxproof.storage import Location
+
+log = logging.getLogger(__name__)
+
+MARKER = "jaxproof.json"
+_MARKER_FORMAT = 1
+
+
+def check_replaceable(folder: Path) -> None:
+    """Raise unless an export may take the place of `folder`."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. An export needs a folder.")
+    if Path.cwd().is_relative_to(folder.resolve()) or folder.is_mount():
+        raise InputError(
+            f"{folder} is the working directory or a mount point, so an export can't take its "
+            "place. Name a folder inside it."
+        )
+    if folder.exists() and any(folder.iterdir()) and not is_export(folder):
+        raise InputError(f"{folder} holds files that jaxproof didn't export. Name a new folder.")
+
+
+def is_export(folder: Location) -> bool:
+    marker = folder / MARKER
+    return marker.is_file() and "files" in files.read_versioned(marker, _MARKER_FORMAT)
+
+
+@contextmanager
+def staged_export(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which is marked as ours and takes the place of `folder`."""
+    try:
+        with files.staged(folder) as stage:
+            yield stage
+            marker = {"format": _MARKER_FORMAT, "files": files.file_digests(stage)}
+            files.write_json(stage / MARKER, marker)
+            _keep_additions(folder, stage)
+    except OSError as error:
+        if error.filename:  # It is reported under that name.
+            raise
+        raise JaxproofError(f"Could not export to {folder}: {error.strerror}.") from error
+
+
+def exported_files(folder: Location) -> dict[str, str]:
+    """The files that we wrote, and their digests."""
+    return files.read_versioned(folder / MARKER, _MARKER_FORMAT)["files"]
+
+
+def _keep_additions(earlier: Path, stage: Path) -> None:
+    """Carry over what the user added or changed. What is in our way gets another name."""
+    if not (earlier / MARKER).exists():
+        return
+    ours = exported_files(earlier)
+    folders = {folder for name in ours if (folder := (earlier / name).parent).is_dir()}
+    entries = {entry for folder in folders for entry in folder.iterdir()}
+    for entry in sorted(entries - folders, reverse=True):  # Older backups keep their names.
+        name = entry.relative_to(earlier).as_posix()
+        untouched = name in ours and entry.is_file() and files.file_digest(entry) == ours[name]
+        if untouched or name == MARKER:
+            continue
+        target = stage / name
+        # A file of the earlier model would be loaded with the new one, or in its place.
+        while target.exists() or (name in ours and target == stage / name):
+            target = target.with_name(f"{target.name}.bak")
+        if target.name != entry.name:
+            log.warning("The export replaces %s. Yours is kept as %s.", entry, target.name)
+        target.parent.mkdir(exist_ok=True)
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, target, symlinks=True)
+        else:
+            shutil.copy2(entry, target, follow_symlinks=False)
