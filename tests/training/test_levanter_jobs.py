@@ -19,6 +19,7 @@ from jaxproof.files import file_digests
 from jaxproof.training import origin, persistence
 from jaxproof.training.job import prepare
 from jaxproof.training.sharding import Sharding
+from jaxproof.training.sources import load
 from jaxproof.training.state import to_arrays
 
 SAVED = ROOT / "tests" / "convert" / "data" / "levanter"
@@ -171,7 +172,9 @@ def test_our_yaml_can_say_what_a_bare_checkpoint_holds():
 
 
 @pytest.mark.slow
-def test_a_checkpoint_in_a_bucket_is_a_start_and_is_never_passed_over(tmp_path, monkeypatch):
+def test_a_checkpoint_in_a_bucket_is_a_model_and_a_start_and_is_never_passed_over(
+    tmp_path, monkeypatch
+):
     server = S3(tmp_path, ["runs"])
     try:
         server.start()
@@ -181,6 +184,8 @@ def test_a_checkpoint_in_a_bucket_is_a_start_and_is_never_passed_over(tmp_path, 
             storage.write(old / "step-2" / name, (saved / "checkpoint" / name).read_bytes())
         settings = starting_at(old) | {"levanter": read_yaml(saved / "config.yaml")}
         assert origin.starting_point(load_config(settings))[0].foreign_state.record == {"step": 3}
+        there, here = (load(each, config=saved / "config.yaml") for each in (str(old), saved))
+        assert (there.logits([[1, 2, 3]]) == here.logits([[1, 2, 3]])).all()
         with pytest.raises(InputError, match="holds Levanter's own checkpoints"):
             origin.starting_point(load_config(settings | {"output": str(old)}))
     finally:

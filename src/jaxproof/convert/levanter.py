@@ -1,7 +1,6 @@
 """Opens a checkpoint that Levanter wrote. It holds no architecture, so it needs its YAML."""
 
 import logging
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxproof import hub
+from jaxproof import hub, storage
 from jaxproof.config import levanter as levanter_yaml
 from jaxproof.config.levanter.models import GPT2_TOKENIZER, MAX_PADDING, model_section
+from jaxproof.config.paths import CHECKPOINT_NAME
 from jaxproof.convert import layout
 from jaxproof.convert.description import Description
 from jaxproof.convert.families import TOKEN_IDS, parse_config
@@ -26,22 +26,26 @@ from jaxproof.convert.stored import Shape, StoredTensor
 from jaxproof.errors import InputError, first_line, listing
 from jaxproof.files import read_json
 from jaxproof.models.architecture import Architecture
+from jaxproof.storage import Location
 
 log = logging.getLogger(__name__)
 
 MARKER = "metadata.json"  # Levanter writes it last.
 _CONFIG = "config.yaml"
-_STEP = re.compile(r"step-(\d+)")
 _GPT2_VOCAB_SIZE = 50257
 
 
-def find(path: Path) -> Path | None:
-    """The checkpoint at `path`, or the newest complete one if `path` is a run's folder."""
-    if not path.is_dir() or (path / hub.CONFIG).exists():
+def find(path: Location) -> Path | None:
+    """The checkpoint at `path`, or the newest complete one if `path` is a run's folder.
+
+    One in a bucket is downloaded.
+    """
+    if (path / hub.CONFIG).exists():
         return None
-    steps = {int(step[1]): each for each in path.iterdir() if (step := _STEP.fullmatch(each.name))}
-    newest_first = [steps[step] for step in sorted(steps, reverse=True)]
-    saves = [each for each in (path, *newest_first, path / "checkpoint") if holds_arrays(each)]
+    if not isinstance(path, Path):
+        saved = next(complete_saves(path), None)
+        return None if saved is None else find(storage.local_copy(saved))
+    saves = [each for each in _places(path) if holds_arrays(each)]
     complete = next((each for each in saves if (each / MARKER).is_file()), None)
     if saves and complete is None:
         raise InputError(
@@ -51,16 +55,17 @@ def find(path: Path) -> Path | None:
     return complete
 
 
+def complete_saves(path: Location) -> Iterator[Location]:
+    """The newest first. Nothing is downloaded."""
+    return (each for each in _places(path) if (each / MARKER).is_file())
+
+
 def open_checkpoint(
     folder: Path, config: Path | None
 ) -> tuple[Description, Mapping[str, LazyArray]]:
     """The model in a folder that `find` gave. `config` is the YAML that it was trained with."""
     if (config := config or _config_near(folder)) is None:
-        raise InputError(
-            f"{folder} is a Levanter checkpoint, which doesn't say what model it holds. Give the "
-            "YAML that it was trained with: --config LEVANTER_YAML, or a copy beside it as "
-            f"{_CONFIG}."
-        )
+        raise _needs_yaml(folder, "--config LEVANTER_YAML")
     return _open(folder, levanter_yaml.read_levanter_yaml(config), config)
 
 
@@ -76,11 +81,7 @@ def open_for_training(
     if config := _config_near(folder):
         return open_checkpoint(folder, config)
     if document is None:
-        raise InputError(
-            f"{folder} is a Levanter checkpoint, which doesn't say what model it holds. Give the "
-            f"YAML that it was trained with: `levanter: !include FILE`, or a copy beside it as "
-            f"{_CONFIG}."
-        )
+        raise _needs_yaml(folder, "`levanter: !include FILE`")
     return _open(folder, document, "The config")
 
 
@@ -116,6 +117,20 @@ def _open(
 
     weights = fit(settings, tensors, folder, origin, given)
     return _describe(settings, document, config), weights
+
+
+def _places(path: Location) -> list[Any]:
+    """Where a checkpoint of `path` may be, in order of preference."""
+    names = (CHECKPOINT_NAME.fullmatch(each.name) for each in storage.children(path))
+    steps = sorted(filter(None, names), key=lambda name: -int(name[1]))
+    return [path, *(path / step[0] for step in steps), path / "checkpoint"]
+
+
+def _needs_yaml(folder: Path, how: str) -> InputError:
+    return InputError(
+        f"{folder} is a Levanter checkpoint, which doesn't say what model it holds. Give the "
+        f"YAML that it was trained with: {how}, or a copy beside it as {_CONFIG}."
+    )
 
 
 def _config_near(folder: Path) -> Path | None:

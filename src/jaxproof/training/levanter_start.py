@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxproof import files, storage
 from jaxproof.checkpoint.trees import differences, table
-from jaxproof.config.paths import CHECKPOINT_NAME
 from jaxproof.config.schema import Config
 from jaxproof.convert import adapters, levanter
 from jaxproof.convert.description import Description
@@ -18,9 +17,10 @@ from jaxproof.convert.lazy import LazyArray
 from jaxproof.convert.levanter_state import AdamState, open_adam_state
 from jaxproof.errors import InputError
 from jaxproof.models import noise
-from jaxproof.storage import Location
 from jaxproof.training.sources import Source
 from jaxproof.training.state import WEIGHTS_PREFIX
+
+find = levanter.find
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,6 @@ class _WholeState:
         return {name: _placed(each, wanted[name]) for name, each in arrays.items()}
 
 
-def find(place: Location) -> Path | None:
-    """The Levanter checkpoint at `place`, or its newest. One in a bucket is downloaded."""
-    if isinstance(place, Path):
-        return levanter.find(place)
-    saved = _saved_in(place)
-    return levanter.find(storage.local_copy(saved[-1])) if saved else None
-
-
 def open_start(folder: Path, config: Config, model: Description | None) -> Source:
     """`model` is what the config names as such, if anything."""
     train = config.train
@@ -90,19 +82,13 @@ def open_start(folder: Path, config: Config, model: Description | None) -> Sourc
 def check_nothing_is_passed_over(config: Config) -> None:
     """Levanter would resume from its own run. A translation sees that on a disk, but not here."""
     output = storage.locate(config.output)
-    if config.levanter is not None and not isinstance(output, Path) and _saved_in(output):
+    if config.levanter is None or isinstance(output, Path):
+        return
+    if any(levanter.complete_saves(output)):
         raise InputError(
             f"{output} holds Levanter's own checkpoints. Choose another trainer.id, and to carry "
             f"on from them, set trainer.load_checkpoint_path to {output}."
         )
-
-
-def _saved_in(place: Location) -> list[Location]:
-    """Complete checkpoints, the newest last."""
-    names = ((CHECKPOINT_NAME.fullmatch(each.name), each) for each in storage.children(place))
-    steps = {int(name[1]): each for name, each in names if name}
-    folders = [*(steps[step] for step in sorted(steps)), place]
-    return [each for each in folders if (each / levanter.MARKER).is_file()]
 
 
 def _placed(array: Any, like: jax.ShapeDtypeStruct) -> jax.Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jaxproof import storage
 from jaxproof.config.schema import PASSTHROUGH, Config
-from jaxproof.convert import families, vocabulary
+from jaxproof.convert import families, levanter, vocabulary
 from jaxproof.convert.description import Description
 from jaxproof.convert.levanter_conflicts import conflicts
 from jaxproof.data.tokenizers import Pretrained
@@ -30,11 +30,10 @@ def starting_point(config: Config) -> tuple[sources.Source, Description]:
 
 
 def _origin(config: Config) -> sources.Source:
-    """Where the weights of a new run come from."""
     model, init_from = config.model, config.train.init_from
     if init_from is None:
         return _model_source(config)
-    if theirs := levanter_start.find(storage.locate(init_from)):
+    if theirs := levanter.find(storage.locate(init_from)):
         named = None if model is None else _model_source(config).description
         return levanter_start.open_start(theirs, config, named)
     checkpoint = sources.find_checkpoint(storage.locate(init_from))
@@ -84,10 +83,8 @@ def _grown(
     """The model with a row for each of its tokenizer's ids. Rows beyond those are kept."""
     if config.data.tokenizer == PASSTHROUGH or not description.has_tokenizer:
         raise InputError("data.grow_embedding needs a tokenizer to take the size from.")
-    rows, size = (
-        description.architecture.vocab_size,
-        Pretrained(description.tokenizer_files()).size(),
-    )
+    rows = description.architecture.vocab_size
+    size = Pretrained(description.tokenizer_files()).size()
     if size <= rows:
         return source, description
     if config.train.init_from and not config.train.reset_optimizer:

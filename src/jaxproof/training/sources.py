@@ -88,12 +88,13 @@ def load(
 
 
 def open_source(reference: str, config: Path | None = None) -> Source:
-    if theirs := levanter.find(Path(reference)):  # First, since its folders are named like ours.
+    place = storage.locate(reference)
+    if theirs := levanter.find(place):  # First, since its folders are named like ours.
         description, weights = levanter.open_checkpoint(theirs, config)
         return Source(description, lambda: iter(weights.items()))  # type: ignore[arg-type]
     if config is not None:
         raise InputError(f"--config is for Levanter's checkpoints, and {reference} is not one.")
-    if checkpoint := find_checkpoint(storage.locate(reference)):
+    if checkpoint := find_checkpoint(place):
         return from_checkpoint(checkpoint)
     folder = hub.locate(on_this_machine(reference))
     return _from_peft(reference, folder) if is_adapter(folder) else _pretrained(reference, folder)
