@@ -6,8 +6,10 @@ import pytest
 
 import jaxproof
 from helpers import GPT2, LLAMA, add_tokenizer, edit_json, scratch_model
+from jaxproof.errors import InputError
 from jaxproof.matrix.runners.environment import Command
 from jaxproof.models.sampling import Sampling
+from jaxproof.training import prompting
 
 WORDS = [f"w{number}" for number in range(2, 40)]
 
@@ -82,6 +84,11 @@ def test_the_chat_template_is_used_unless_it_is_turned_off(llama, generate):
 def test_a_prompt_that_cannot_be_answered(llama, cli, words, message):
     code, out, err = cli("generate", llama, "--prompt", *words)
     assert (code, out, message in err) == (2, "", True)
+
+
+def test_python_callers_must_ask_for_a_token_too(llama):
+    with pytest.raises(InputError, match="max_new_tokens should be at least 1"):
+        prompting.generate(str(llama), "w2", max_new_tokens=0)
 
 
 @pytest.mark.slow

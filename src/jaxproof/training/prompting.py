@@ -45,6 +45,8 @@ def generate(
         f"{prompt}{system}".encode()
     except UnicodeEncodeError:
         raise InputError("The prompt or the system message is not UTF-8 text.") from None
+    if max_new_tokens < 1:
+        raise InputError(f"max_new_tokens should be at least 1, got {max_new_tokens}.")
     stop_ids: Sequence[int | None]
     source = open_source(reference, config)
     description = adopt_tokenizer(source.description, tokenizer)
