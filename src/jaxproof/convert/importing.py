@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from jaxproof.convert import layout, lazy
 from jaxproof.convert.family import Family
 from jaxproof.convert.lazy import LazyArray
-from jaxproof.convert.stored import common_type
-from jaxproof.convert.tensor_files import FLOAT_TYPES, StoredTensor, open_tensors
+from jaxproof.convert.stored import FLOAT_TYPES, StoredTensor, common_type
+from jaxproof.convert.tensor_files import open_tensors
 from jaxproof.errors import InputError, listing
 from jaxproof.models.initialization import HostWeights
 

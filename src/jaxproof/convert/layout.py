@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof.convert.family import Family
-
-Shape = tuple[int, ...]
+from jaxproof.convert.stored import Shape
 
 
 @dataclass(frozen=True, kw_only=True)

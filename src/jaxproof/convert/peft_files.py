@@ -17,9 +17,9 @@ from jaxproof.convert.description import Description
 from jaxproof.convert.families import parse_config
 from jaxproof.convert.family import Family
 from jaxproof.convert.peft_config import MERGE_IT, PeftConfig
-from jaxproof.convert.stored import common_type
+from jaxproof.convert.stored import FLOAT_TYPES, StoredTensor, common_type
 from jaxproof.convert.targets import linear_links, module_names, short_names
-from jaxproof.convert.tensor_files import FLOAT_TYPES, StoredTensor, open_tensors
+from jaxproof.convert.tensor_files import open_tensors
 from jaxproof.convert.tensor_writing import write_file
 from jaxproof.errors import InputError, listing
 from jaxproof.models.lora import Lora, Target, a_name, b_name

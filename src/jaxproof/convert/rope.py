@@ -153,10 +153,8 @@ class RotaryFamily(Family):
         config, rotary = super().to_config(), self.rotary()
         if self.rope_scaling is None:
             return config
-        scaling, original = (
-            self.rope_scaling.model_dump(exclude_unset=True),
-            rotary.original_positions,
-        )
+        scaling = self.rope_scaling.model_dump(exclude_unset=True)
+        original = rotary.original_positions
         if rotary.scaling in ("llama3", "yarn", "longrope"):
             scaling[ORIGINAL] = original
         if rotary.scaling == "yarn":

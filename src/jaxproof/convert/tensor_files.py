@@ -15,9 +15,9 @@ from jaxproof.convert.stored import FLOAT_TYPES, MAX_AXES, StoredTensor
 from jaxproof.convert.torch_files import in_torch_file
 from jaxproof.errors import InputError, first_line
 
-__all__ = ["FLOAT_TYPES", "StoredTensor", "open_tensors"]
+__all__ = ["FLOAT_TYPES", "NUMPY_NAMES", "StoredTensor", "open_tensors"]
 
-_NUMPY_NAMES = {
+NUMPY_NAMES = {  # By the names that safetensors has for them.
     "F64": "float64",
     "F32": "float32",
     "BF16": "bfloat16",
@@ -69,12 +69,12 @@ def _in_safetensors(path: Path) -> list[StoredTensor]:
     tensors, end = [], data_start
     try:
         for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
-            if entry.dtype not in _NUMPY_NAMES:
+            if entry.dtype not in NUMPY_NAMES:
                 raise InputError(
                     f"{name} in {path} is {entry.dtype}, a quantized or unknown type. "
                     "Use the unquantized model."
                 )
-            dtype, shape = _NUMPY_NAMES[entry.dtype], entry.shape
+            dtype, shape = NUMPY_NAMES[entry.dtype], entry.shape
             start, end = end, end + prod(shape) * np.dtype(dtype).itemsize
             if entry.data_offsets != (start - data_start, end - data_start):
                 raise ValueError(f"the offsets of {name} don't fit the shapes")

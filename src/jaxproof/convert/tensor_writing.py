@@ -10,19 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof import files, hub
-from jaxproof.convert.tensor_files import StoredTensor
+from jaxproof.convert.stored import StoredTensor
+from jaxproof.convert.tensor_files import NUMPY_NAMES
 from jaxproof.errors import InputError
 
-_CODES = {
-    "float64": "F64",
-    "float32": "F32",
-    "bfloat16": "BF16",
-    "float16": "F16",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-    "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "float8_e5m2fnuz": "F8_E5M2FNUZ",
-}
+_CODES = {name: code for code, name in NUMPY_NAMES.items()}
 _PIECE = 1 << 22  # Values that are converted at once.
 
 

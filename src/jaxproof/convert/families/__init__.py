@@ -74,11 +74,9 @@ def differences(asked: Family, stored: Family) -> list[str]:
 
 
 def _shapes(settings: Family) -> object:
+    """With the size of a head, which the axes merge with their number."""
     architecture = settings.architecture()
-    return (
-        architecture.weight_axes(),
-        architecture.head_size,
-    )  # The axes merge heads and their size.
+    return architecture.weight_axes(), architecture.head_size
 
 
 def _family(name: Any, origin: object) -> type[Family]:

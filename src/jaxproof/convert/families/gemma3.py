@@ -1,11 +1,11 @@
 """Gemma 3's text model: Gemma 2 with norms on queries and keys, and a second theta for windows."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import model_validator
 
-from jaxproof.convert.families.common import in_block
+from jaxproof.convert.families.common import LayerType, in_block
 from jaxproof.convert.families.gemma2 import Gemma2
 from jaxproof.models.architecture import Architecture, Rotary
 from jaxproof.validation import Count, Positive
@@ -33,16 +33,11 @@ class Gemma3(Gemma2):
     def respell(cls, config: dict[str, Any]) -> dict[str, Any]:
         """transformers 5 has `rope_parameters` for each type of layer."""
         by_type = config.pop("rope_parameters", None) or {}
-        if not isinstance(by_type, dict) or by_type.keys() - {
-            "full_attention",
-            "sliding_attention",
-        }:
+        if not isinstance(by_type, dict) or by_type.keys() - set(get_args(LayerType)):
             raise ValueError("rope_parameters: its keys are full_attention and sliding_attention")
         full, sliding = (by_type.get(f"{kind}_attention") or {} for kind in ("full", "sliding"))
-        if not isinstance(sliding, dict) or sliding.get("rope_type", sliding.get("type")) not in (
-            None,
-            "default",
-        ):
+        kind = isinstance(sliding, dict) and sliding.get("rope_type", sliding.get("type"))
+        if kind not in (None, "default"):
             raise ValueError(
                 "rope_parameters.sliding_attention: can't be scaled, "
                 "because transformers 4 would ignore that in an export"
