@@ -3,6 +3,7 @@
 import json
 import resource
 import shutil
+import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -27,7 +28,7 @@ PHI = REFERENCE / "phi-0" / "model"  # transformers wrote it, 16 wide. Its defau
 
 
 def test_07_a_save_that_fails_stops_the_run_at_once_and_the_last_one_stays(
-    run, train, cli, before_each_step
+    run, train, cli, before_each_step, monkeypatch
 ):
     limits, threads = resource.getrlimit(resource.RLIMIT_FSIZE), set()
     manifest = (run / "checkpoints/step-4/manifest.json").stat().st_size
@@ -43,6 +44,7 @@ def test_07_a_save_that_fails_stops_the_run_at_once_and_the_last_one_stays(
         if step == 7:
             until(lambda: not is_saving())
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # The limit could cut a .pyc short.
     before_each_step(act)
     job = {"train": {"steps": 12}, "checkpoint": {"every": 6, "keep": 1}}
     try:
