@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -48,6 +49,7 @@ _TOKENIZER_PATTERNS = (*TOKENIZER_FILES, "tokenizer.model.v*", "additional_chat_
 _COMPANION_PATTERNS = (GENERATION_CONFIG, *_TOKENIZER_PATTERNS)
 _WEIGHT_FORMS = (WEIGHTS, WEIGHTS_INDEX, TORCH_WEIGHTS, TORCH_WEIGHTS_INDEX)  # The best first.
 _ADAPTER_FORMS = (ADAPTER_WEIGHTS, TORCH_ADAPTER_WEIGHTS)
+_DOWNLOADS = 8  # Shards at a time.
 _LFS_POINTER = b"version https://git-lfs"
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@.+)?")
@@ -137,10 +139,9 @@ def _files(reference: str, folder: Path, forms: Sequence[str], what: str) -> lis
     if form is None:
         raise InputError(f"{reference} has no {what}: none of {', '.join(forms)}.")
     names = _names(folder, form)
-    if pinned and len(names) > 1:
-        with explained(pinned, f"A shard of {reference}"):
-            _snapshot(pinned, names)  # Several at a time.
-    if missing := [name for name in names if not has(name)]:
+    with ThreadPoolExecutor(_DOWNLOADS) as pool:  # By name, since a mirror may list no files.
+        found = dict(zip(names, pool.map(has, names), strict=True))
+    if missing := [name for name in names if not found[name]]:
         others = f" or {len(missing) - 1} more shards" if missing[1:] else ""
         raise InputError(
             f"{reference} has no {missing[0]}{others}, though {form} lists {len(names)}. "
@@ -171,9 +172,7 @@ def _locate_on_hub(reference: str) -> Path:
     config = _cached(reference, CONFIG) or _cached(reference, ADAPTER_CONFIG)
     with explained(reference, f"{reference} is not a folder here,"):
         try:
-            return _snapshot(
-                reference, [CONFIG, ADAPTER_CONFIG, ADAPTER_NOTES, *_COMPANION_PATTERNS]
-            )
+            return _snapshot(reference)
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
             raise
         except Exception as error:  # Some versions of the client let their HTTP library's through.
@@ -203,10 +202,12 @@ def _cached(reference: str, name: str) -> Path | None:
     return None
 
 
-def _snapshot(reference: str, patterns: list[str]) -> Path:
+def _snapshot(reference: str) -> Path:
+    """Download everything that describes a model, and none of its weights."""
     from huggingface_hub import snapshot_download
 
     repo, _, revision = reference.partition("@")
+    patterns = [CONFIG, ADAPTER_CONFIG, ADAPTER_NOTES, *_COMPANION_PATTERNS]
     return Path(snapshot_download(repo, revision=revision or None, allow_patterns=patterns))
 
 
