@@ -106,6 +106,8 @@ def test_an_adapter_never_takes_the_place_of_its_base(place, config, finished_ru
     for words in ([], ["--merge"]):
         code, _, err = cli("export", "adapted", base, *words)
         assert (code, "is the adapter's base" in err) == (2, True)
+    with pytest.raises(InputError, match=r"export_to: .* is the adapter's base"):
+        jaxproof.train(config | {"output": "again", "export_to": str(base)})
     assert files.file_digests(storage.local_copy(base)) == files.file_digests(finished_run / "hf")
 
 

@@ -24,9 +24,11 @@ def check(run: RunFolder, config: Config) -> None:
 
 
 def check_base(run: RunFolder, config: Config, base: Base | None) -> None:
-    destination = second_export(run, config)
-    if base and base.folder and destination and base.folder.resolve() == destination.resolve():
-        raise InputError(f"export_to: {destination} is the adapter's base. Name another folder.")
+    if base and (destination := second_export(run, config)):
+        try:
+            base.protect_from(destination)
+        except InputError as error:
+            raise InputError(f"export_to: {error}") from error
 
 
 def second_export(run: RunFolder, config: Config) -> Location | None:
