@@ -79,7 +79,8 @@ def _print(report: "Report") -> None:
 def _print_nearest(cell: "Nearest") -> None:
     from jaxproof.doctor.packages import LIBRARIES
 
-    print(f"\nThe nearest cell is {cell.name} ({cell.status.replace('_', ' ')}):\n  {cell.command}")
+    status = cell.status.replace("_", " ")
+    print(f"\nThe nearest cell is {cell.name} ({status}). In a checkout:\n  {cell.command}")
     print(f"Of the pins that both have, {cell.same} agree and {len(cell.differences)} differ.")
     names = sorted(cell.differences, key=lambda name: (name not in LIBRARIES, "cud" not in name))
     for name in names[:_SHOWN_PINS]:

@@ -87,7 +87,7 @@ def _about_other_source(matrix: Sequence[Row], source_digest: str) -> list[str]:
         return [f"{name}: Its evidence is from other source." for name in older]
     is_all = len(older) == sum(each["evidence"] is not None for each in matrix)
     how_much = "All the" if is_all else "Some"
-    return [f"{how_much} evidence is from other source. `jaxproof gate` lists it."]
+    return [f"{how_much} evidence is from other source. In a checkout, `jaxproof gate` lists it."]
 
 
 def _working_line(row: Row) -> list[str]:
