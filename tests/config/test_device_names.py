@@ -41,7 +41,7 @@ def test_this_machine():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("h200", "did you mean H100"),
+        ("h101", "did you mean H100"),
         ("", "They are T4"),
         ("0xH100", "from 1 to"),
         ("99999xH100", "from 1 to"),

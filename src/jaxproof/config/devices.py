@@ -54,6 +54,7 @@ DEVICES = (
     Device("A100 40GB", "gpu", "(NVIDIA )?A100.*40GB", 40 * _GIB, 312, "8.0"),
     Device("A100 80GB", "gpu", "(NVIDIA )?A100.*80GB( PCIe)?", 80 * _GIB, 312, "8.0"),
     Device("H100", "gpu", "NVIDIA H100 80GB HBM3", 81559 * _MIB, 989, "9.0"),
+    Device("H200", "gpu", "NVIDIA H200", 143771 * _MIB, 989, "9.0"),
     Device("TPU v3", "tpu", "TPU v3", int(15.48 * _GIB), 123 / 2),
     Device("TPU v4", "tpu", "TPU v4", int(30.75 * _GIB), 275),
     Device("TPU v5e", "tpu", "TPU v5( lite|e)", int(15.75 * _GIB), 197),

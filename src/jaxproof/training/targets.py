@@ -143,6 +143,7 @@ _CHIPS = {
     "A100 40GB": _A100,
     "A100 80GB": replace(_A100, gigabytes_per_second=2039),
     "H100": _H100,
+    "H200": replace(_H100, l2_cache=60 * _MIB, gigabytes_per_second=4800),
 }
 _TOPOLOGIES = {
     "TPU-v3-8": "v3:2x2",
