@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxproof.training.loop import train
     from jaxproof.training.sources import load
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 __all__ = ["InputError", "JaxproofError", "load", "save", "train"]
 
 # Imported on first use, so that the harness can run on a host that has no JAX.
