@@ -42,21 +42,35 @@ def test_a_device_is_shared_only_if_it_can_be(nvidia_smi, monkeypatch, modes, ex
     assert sharing.room_for_processes(on_device=False) == 3
 
 
-def test_a_process_that_dies_fails_the_proofs_and_the_others_still_count(project_copy):
-    proofs = project_copy.package / "proofs"
+def run_proofs(project, source, count):
+    """With `source` as the only proofs."""
+    proofs = project.package / "proofs"
     for path in proofs.glob("test_*.py"):
         path.unlink()
-    (proofs / "test_it.py").write_text(
+    (proofs / "test_it.py").write_text(source)
+    words = ["-m", "jaxproof.proofs", f"--processes={count}", "--report=report.json"]
+    variables = {"PYTHONPATH": str(project.package.parent), "TMPDIR": str(Path.cwd())}
+    return subprocess.call([sys.executable, *words], env=variables)
+
+
+def test_a_process_that_dies_fails_the_proofs_and_the_others_still_count(project_copy):
+    source = (
         "import os\n"
         "def test_passes(record_property): record_property('attention', 'blocked')\n"
         "def test_fails(): assert 1 == 2\n"
         "def test_dies(): os.kill(os.getpid(), 9)\n"
     )
-    words = [sys.executable, "-m", "jaxproof.proofs", "--processes=4", "--report=report.json"]
-    done = subprocess.run(words, env={"PYTHONPATH": str(project_copy.package.parent)})
+    assert run_proofs(project_copy, source, 4) == 9
     report = json.loads(Path("report.json").read_text())
-    assert done.returncode == 9
     assert report["counts"] == {"passed": 1, "failed": 2, "skipped": 0}
     assert report["attention"] == "blocked"
     assert "assert 1 == 2" in report["failures"][0]
     assert "exited with -9" in report["failures"][1]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_sigterm_ends_the_proofs_and_gives_no_report(project_copy, count):
+    whom = "getpid" if count == 1 else "getppid"
+    source = f"import os, time\ndef test_it(): os.kill(os.{whom}(), 15); time.sleep(600)\n"
+    assert run_proofs(project_copy, source, count) in (-15, 143)
+    assert not Path("report.json").exists()

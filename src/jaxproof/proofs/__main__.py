@@ -12,7 +12,6 @@ import pytest
 
 from jaxproof import files
 from jaxproof.proofs import sharing
-from jaxproof.signals import exiting_on_sigterm
 
 
 class _Tally:
@@ -69,7 +68,7 @@ def main() -> int:
     add("--share", type=int, nargs=2, help=argparse.SUPPRESS)
     options, rest = parser.parse_known_args()
 
-    with tempfile.TemporaryDirectory(prefix="jaxproof-proofs-") as scratch, exiting_on_sigterm():
+    with tempfile.TemporaryDirectory(prefix="jaxproof-proofs-") as scratch:
         count = options.processes
         if count is None:  # What pytest is asked for, such as -x or --pdb, may need one process.
             is_whole = all(word.startswith(("--corpus=", "--exports=")) for word in rest)

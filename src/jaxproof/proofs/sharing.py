@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from jaxproof import accelerators, files
+from jaxproof import accelerators, files, signals
 from jaxproof.training.planning.capacity import host_memory
 
 Report = dict[str, Any]
@@ -48,8 +48,8 @@ def room_for_processes(on_device: bool) -> int:
 def run(arguments: Sequence[str], count: int, scratch: Path) -> tuple[int, Report]:
     """The worst exit code of `count` processes, and their reports as one."""
     print(f"The proofs run in {count} processes.", flush=True)
-    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    with ExitStack() as started:
+    variables = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TMPDIR": str(scratch)}
+    with signals.exiting_on_sigterm(), ExitStack() as started:
         children = []
         for index in range(count):
             own = [f"--report={scratch}/{index}.json", "--share", str(index), str(count)]
