@@ -11,6 +11,7 @@ from jaxproof.config.redaction import for_the_record, redacted
         ("https://host?user=me@host&key=secret", "https://host?..."),
         ("https://host/a.txt#secret", "https://host/a.txt#..."),
         ("hf://datasets/a/b@v1?split=test", "hf://datasets/a/b@v1?split=test"),
+        ("See https://host/a?b=1 for {{ more }}", "See https://host/a?... for {{ more }}"),
         ("data/?.txt", "data/?.txt"),
     ],
 )
@@ -26,5 +27,5 @@ def test_a_record_keeps_the_urls_of_a_chat_template():
 
     for query in ("sv=1&sig=x", "X-Amz-Signature=x", "token=x", "rlkey=x&dl=1"):
         assert for_the_record(settings(f"https://host/a?{query}")) == settings("https://host/a?...")
-    plain = settings("https://host/keys?download=true&name=design")
+    plain = settings("https://host/keys?download=true&name=design&author=me")
     assert for_the_record(plain) == plain

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^?#\n]*[?#]).*", re.IGNORECASE)  # A file's name may have spaces.
-_SIGNED = re.compile(r"[?&#][^=&]*(sig|token|key|secret|credential|auth|passw)[^=&]*=", re.I)
+# A URL that is the whole text may have spaces. One within a text ends at the first.
+_QUERY = re.compile(r"\A(https?://[^?#\n]*[?#]).*|(https?://[^?#\s]*[?#])\S*", re.IGNORECASE)
+_SIGNED = re.compile(r"[?&#][^=&]*(sig|token|key|secret|credential|auth(?!or=)|passw)[^=&]*=", re.I)
 
 
 def redacted(value: Any) -> Any:
     """With `...` in place of the login and the query of every URL."""
-    return _each_text(value, lambda text: _LOGIN.sub("...@", _QUERY.sub(r"\1...", text)))
+    return _each_text(value, lambda text: _LOGIN.sub("...@", _QUERY.sub(r"\1\2...", text)))
 
 
 def for_the_record(settings: dict[str, Any]) -> dict[str, Any]:
