@@ -181,7 +181,11 @@ def _locate_on_hub(reference: str) -> Path:
             if config is None:
                 raise
             # Another program may have filled the cache, with only the files that it wanted.
-            log.warning("The hub is out of reach, and the cache may lack part of %s.", reference)
+            log.warning(
+                "The download failed, and the cache may lack part of %s: %s",
+                reference,
+                first_line(error),
+            )
             return config.parent
 
 

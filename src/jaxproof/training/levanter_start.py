@@ -20,7 +20,10 @@ from jaxproof.models import noise
 from jaxproof.training.sources import Source
 from jaxproof.training.state import WEIGHTS_PREFIX
 
-find = levanter.find
+
+def find(place: storage.Location) -> Path | None:
+    """Another name for `convert.levanter.find`, which programs may import."""
+    return levanter.find(place)
 
 
 @dataclass(frozen=True)
