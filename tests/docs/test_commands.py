@@ -141,7 +141,7 @@ class Command:
 
     def nox(self, words):
         own = list(itertools.takewhile(lambda word: word != "--", words))
-        if own in (["-l"], ["--list"]):
+        if own in (["-l"], ["--list"], ["--help"]):
             return
         if own and (own[0] != "-s" or len(own) < 2):
             yield "nox takes -s and the sessions, and their arguments after --"
