@@ -33,14 +33,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.6.2-py3.11-92dbdf075db4
-      id: sha256:1a67f842ce44d332fbed6fd8e4eddae7266ee4d964122eec6311ff3072413f49
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cpu-jax0.6.2-py3.11-f0f6d9af1a68
+      id: sha256:97658fc7a6d98f119647c42f7d7c15f1d3b0d0986a9a8efb80f99dc61412e459
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:21:37+00:00'
-    seconds: 305.9
+    date: '2026-12-29T14:34:38+00:00'
+    seconds: 224.5
     lock_sha256: 3c39b00cc89f8f27157ee7c667b6a20c7de12a1c57d3027ff21ae8473f8d20fe
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -48,20 +48,20 @@ cells:
     compilations: []
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 242.8
+      seconds: 173.0
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 0.0
-        oldest cell's checkpoint: 0.0
+        golden curve: 1.2e-07
         newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cpu-jax0.7.2-py3.11-transformers4
   kind: cell
@@ -94,14 +94,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.7.2-py3.11-446ee06ab882
-      id: sha256:7fb26beb4a317d0db5889ce9b0c364145142aa3e59521346dc34c1f870401e5a
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cpu-jax0.7.2-py3.11-29bb2f423e66
+      id: sha256:8c86165cbcbee8c5c2726f17fc8c9e1301cf4d0469a885c997ab21d9ce6a7630
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T14:57:13+00:00'
-    seconds: 341.0
+    date: '2026-12-29T14:38:45+00:00'
+    seconds: 246.2
     lock_sha256: 64f8267ffdc9a529c61951428018f1bc66eba0b49f337c23eb06608e8d9534c8
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -109,20 +109,20 @@ cells:
     compilations: []
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 289.2
+      seconds: 165.6
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
-        oldest cell's checkpoint: 1.2e-07
+        golden curve: 2.3e-07
         newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cpu-jax0.8.3-py3.11
   kind: cell
@@ -155,14 +155,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.8.3-py3.11-0202de4f09f3
-      id: sha256:5373d05731d3df1858051d2c917445649f710e0311c160ededa4aad08bfbfec8
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cpu-jax0.8.3-py3.11-54730e287258
+      id: sha256:634acc0d36df0632158bf73f124d0eb86c6921c440f9d58b1aff8a40041bb37a
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:02:44+00:00'
-    seconds: 330.4
+    date: '2026-12-29T14:43:02+00:00'
+    seconds: 254.4
     lock_sha256: 4856fab7a094f79db4f2212fc4431592b86a5d94495eea7cb5ba6fa77d0f669c
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -170,20 +170,20 @@ cells:
     compilations: []
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 287.6
+      seconds: 171.5
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.1e-07
-        oldest cell's checkpoint: 1.2e-07
+        golden curve: 1.7e-07
         newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cpu-jax0.9.2-py3.13
   kind: cell
@@ -216,14 +216,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.9.2-py3.13-4bb2eba6fc00
-      id: sha256:0d52e8e49437734a06939611b263a1330b9717d54466a5d3bab29a5b88457ab2
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cpu-jax0.9.2-py3.13-d4b706d339e4
+      id: sha256:d96cb3f7a9ffa9ebbebb10852c17fabee5f7506ddc635bfef357de42174a740e
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T14:54:08+00:00'
-    seconds: 417.4
+    date: '2026-12-29T14:47:33+00:00'
+    seconds: 267.1
     lock_sha256: 0dfd8d61cb5cb0c0c0d4d328822c967557ab723497201362e11a4bb8b0905bce
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -231,20 +231,20 @@ cells:
     compilations: []
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 341.6
+      seconds: 178.2
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
-        oldest cell's checkpoint: 0.0
-        newest cell's checkpoint: 1.1e-07
+        golden curve: 2.3e-07
+        newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cpu-jax0.10.2-py3.11
   kind: cell
@@ -277,14 +277,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.10.2-py3.11-1ba1f8c72b33
-      id: sha256:34ce94c1c051d8b3f0185b2c3b0abdbd6d5305d22dbff6d029d83a7db1e4901d
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cpu-jax0.10.2-py3.11-b33870b030a8
+      id: sha256:4c87971bff60ca81824ac8f490f6280820a31068bed7f57ef775b6fa640b456c
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:08:35+00:00'
-    seconds: 350.6
+    date: '2026-12-29T14:51:54+00:00'
+    seconds: 257.7
     lock_sha256: 49377cefe28f3c107e5e20af6d38797b0e198687fb3738c84e246181f006acf7
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -292,20 +292,20 @@ cells:
     compilations: []
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 304.2
+      seconds: 172.1
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
         golden curve: 1.2e-07
-        oldest cell's checkpoint: 1.1e-07
         newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cpu-jax0.12.1-py3.13
   kind: cell
@@ -338,14 +338,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.12.1-py3.13-c47d047b148f
-      id: sha256:8942817732bb54d8a86dd8008662df9b76d95b2a55e3644c3bfbb2a715dbd9ae
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cpu-jax0.12.1-py3.13-3e36326060c0
+      id: sha256:3c6bd84871bbf58657ebdb2d518affd72ac48213e78451cf5302fa1ed83edea1
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:27:36+00:00'
-    seconds: 358.3
+    date: '2026-12-29T14:55:57+00:00'
+    seconds: 239.9
     lock_sha256: 2816aae8be4f4b6e25fe4a01cbe5aed3bb0b51e96564bba03028d6911e9c9c1b
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -353,20 +353,20 @@ cells:
     compilations: []
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 282.5
+      seconds: 149.2
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.1e-07
+        golden curve: 1.2e-07
+        newest cell's checkpoint: 2.2e-07
         oldest cell's checkpoint: 1.2e-07
-        newest cell's checkpoint: 0.0
     device_proofs: null
 - name: cuda12-jax0.6.2-py3.11
   kind: cell
@@ -400,14 +400,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.6.2-cudnn9.8-py3.11-90a53c96736d
-      id: sha256:39a9579b308fb2bc8e7c8ef54a07893ad6bffea8b0c17435cf2356408dee1af6
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cuda12-jax0.6.2-cudnn9.8-py3.11-5dc9fe3de419
+      id: sha256:a9e99c46d4ff58279e205a6d30657caf0430653fd6715b6347cb9c88807c67d0
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:41:44+00:00'
-    seconds: 676.5
+    date: '2026-12-29T15:02:38+00:00'
+    seconds: 396.9
     lock_sha256: 5639714b2599c057bee883b1890304aec1228b8d0e48a4389830a892d8c7b56e
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
@@ -436,31 +436,31 @@ cells:
     - device: RTX 3090
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14543505552
-      seconds: 12.3
+      attention: blocked
+      peak_bytes: 13386683008
+      seconds: 7.2
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14340754808
-      seconds: 10.9
+      attention: blocked
+      peak_bytes: 13386691712
+      seconds: 6.8
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 243.9
+      seconds: 164.2
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 0.0
-        oldest cell's checkpoint: 0.0
+        golden curve: 1.2e-07
         newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cuda12-jax0.12.1-py3.13-torch
   kind: cell
@@ -495,14 +495,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.10-py3.13-d0a53e142b40
-      id: sha256:a45fe1adf86d884cf27389ef2b34359ecdb1bc2e1bd2d9ebab43a2ad51cc402f
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.10-py3.13-0f1f0c0278c4
+      id: sha256:6b6b7f9ed0750c28d5660d7a9cd4a4c545afc3137e1cf8e1463742053ea662e1
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:07:05+00:00'
-    seconds: 370.7
+    date: '2026-12-29T15:10:51+00:00'
+    seconds: 488.2
     lock_sha256: 5096ce24f23d619ae4bd194c84693f38d0f51f3bd337bbc997cd8ec3f419e107
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
@@ -532,31 +532,31 @@ cells:
     - device: RTX 3090
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14375353672
-      seconds: 12.9
+      attention: blocked (cudnn was lowered, and did not compile)
+      peak_bytes: 12874207816
+      seconds: 7.3
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14669344328
-      seconds: 11.8
+      attention: blocked (cudnn was lowered, and did not compile)
+      peak_bytes: 13017876808
+      seconds: 7.2
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 275.9
+      seconds: 165.9
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.1e-07
+        golden curve: 1.2e-07
+        newest cell's checkpoint: 2.2e-07
         oldest cell's checkpoint: 1.2e-07
-        newest cell's checkpoint: 0.0
     device_proofs: null
 - name: cuda12-jax0.12.1-py3.13
   kind: cell
@@ -590,14 +590,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-640d5786faec
-      id: sha256:c9495f918d348219aa17e97943140c574a3e5cb0e9df22dc5b6ce8c3241210c6
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-430cc35a015b
+      id: sha256:edfbb576086b40a1da5c25d883492a95ef91c4fb40598b573fb61a7b5ac89771
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:26:20+00:00'
-    seconds: 358.7
+    date: '2026-12-29T15:17:25+00:00'
+    seconds: 383.7
     lock_sha256: 95a2790368f81124eb3d1d98031402861b389aba5f659fad337dfbff75c18b44
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
@@ -626,31 +626,31 @@ cells:
     - device: RTX 3090
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14375353672
-      seconds: 15.1
+      attention: blocked (cudnn was lowered, and did not compile)
+      peak_bytes: 12874207816
+      seconds: 7.7
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14669344328
-      seconds: 13.9
+      attention: blocked (cudnn was lowered, and did not compile)
+      peak_bytes: 13017876808
+      seconds: 7.0
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 257.1
+      seconds: 152.8
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.1e-07
+        golden curve: 1.2e-07
+        newest cell's checkpoint: 2.2e-07
         oldest cell's checkpoint: 1.2e-07
-        newest cell's checkpoint: 0.0
     device_proofs: null
 - name: cuda13-jax0.11.2-py3.13
   kind: cell
@@ -684,14 +684,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda13-jax0.11.2-cudnn9.29-py3.13-ea2ae7d93ef7
-      id: sha256:e0028a67ffa6c6605524db6ddc046d63e8a6ee26eeb839da8e60e516954ef686
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cuda13-jax0.11.2-cudnn9.29-py3.13-95f427c39f00
+      id: sha256:f7603a69f51035175bd919b9110f49842d85a60a3836c08e616fdcc08244cf5c
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:00:54+00:00'
-    seconds: 405.6
+    date: '2026-12-29T15:23:41+00:00'
+    seconds: 369.9
     lock_sha256: 8e668354d792e15dfff195c70d7782ae5f623e391e400764574cdd2eccee9a8a
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
@@ -720,31 +720,31 @@ cells:
     - device: RTX 3090
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14375353672
-      seconds: 16.8
+      attention: cudnn
+      peak_bytes: 12829102664
+      seconds: 6.9
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14739599176
-      seconds: 17.7
+      attention: cudnn
+      peak_bytes: 12951792200
+      seconds: 6.9
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 301.4
+      seconds: 176.0
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
         golden curve: 1.2e-07
-        oldest cell's checkpoint: 1.1e-07
         newest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cuda13-jax0.12.1-py3.13
   kind: cell
@@ -778,14 +778,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda13-jax0.12.1-cudnn9.29-py3.13-51aa3bf3b6f3
-      id: sha256:4cc0473ab1f237e2f9abbb3fe10c0ea87a2ce31bd4ec5cdfb183057e06828f85
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cuda13-jax0.12.1-cudnn9.29-py3.13-d9a9521d4524
+      id: sha256:45909ab1cdf72b483ebcee3314ca00ccf6a709ff6a34db1af497953ac976b291
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:33:02+00:00'
-    seconds: 401.8
+    date: '2026-12-29T15:29:18+00:00'
+    seconds: 332.0
     lock_sha256: 0138060dea2d5aea8e420e039130d706a329a837a5ecaa5f1e9f7f9b3927c31f
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
@@ -814,31 +814,31 @@ cells:
     - device: RTX 3090
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14375353672
-      seconds: 14.8
+      attention: blocked (cudnn was lowered, and did not compile)
+      peak_bytes: 12874207816
+      seconds: 7.1
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: plain
-      peak_bytes: 14669344328
-      seconds: 18.0
+      attention: blocked (cudnn was lowered, and did not compile)
+      peak_bytes: 13017876808
+      seconds: 6.9
     proofs:
       devices: 4 x cpu
-      attention: plain
-      passed: 72
+      attention: blocked, splash (interpreted)
+      passed: 140
       failed: 0
       skipped: 0
-      seconds: 290.1
+      seconds: 150.7
       corpus:
         origin: oracle
-        sha256: d4661fee8f4df884945641c13aa5fffd777d5f2c13802a5a4bcb6a1e60c7a7fd
-        cases: 12
-      exports_loaded_by_oracle: 16
+        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        cases: 39
+      exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.1e-07
+        golden curve: 1.2e-07
+        newest cell's checkpoint: 2.2e-07
         oldest cell's checkpoint: 1.2e-07
-        newest cell's checkpoint: 0.0
     device_proofs: null
 - name: tpu-jax0.6.2-py3.11
   kind: cell
@@ -1028,14 +1028,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.4.31-py3.11-6cd6e122f010
-      id: sha256:e55a9a20e61b1a82b6bb9c00a5d97aec3187d91ed2a27d1a6914cff2790e8381
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cpu-jax0.4.31-py3.11-26df8121f91c
+      id: sha256:9d02721b676ddc69eaba6ec7215f02369b265be06cc11a7668733d09cddbdab4
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:28:43+00:00'
-    seconds: 67.6
+    date: '2026-12-29T15:29:54+00:00'
+    seconds: 29.3
     lock_sha256: 7ce3f5a066fa6f0b82367a15b103d3f059c7324b77c63be6598a2e603df9450a
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries: null
     compilations: []
@@ -1074,14 +1074,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.11.2-py3.13-96cb6607e75a
-      id: sha256:16ac018c902a679fa2bb8dda01b05b9f631ec43d9e82046b8453f611b5b1bde7
-      base: sha256:ad34906c843d3777fb555bee019ef659abef60d37e618ecc4a28c2b21d5602fa
+      tag: jaxproof:cpu-jax0.11.2-py3.13-6a18db2c39e8
+      id: sha256:80b431635495d20037b5cb32d709fe8024ff3f8b9f731c83d582bd9996eae252
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:30:23+00:00'
-    seconds: 99.6
+    date: '2026-12-29T15:30:55+00:00'
+    seconds: 59.7
     lock_sha256: bcbd113dd3bc18f441f517c3b3d70584987816afa65f8e1fefc2c2411dd426c7
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries: null
     compilations: []
@@ -1121,14 +1121,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.6.2-cudnn9.5-py3.11-57ccd5df757c
-      id: sha256:77e763d6ca4ea5c5dd1134d2ce1661059a8aaa4f9b8e8ab912a7a1d481e25e53
-      base: sha256:f72fea9e5ae43ead50145d4350896687588a84e198b54ea16245a281a183759c
+      tag: jaxproof:cuda12-jax0.6.2-cudnn9.5-py3.11-c0df75cde25c
+      id: sha256:a8850db77d2eb5504b66af8dc68764c8a93b7d415cc36adfbd509331527b94d4
+      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:48:13+00:00'
-    seconds: 379.1
+    date: '2026-12-29T15:34:12+00:00'
+    seconds: 196.0
     lock_sha256: bf75bcd06c7a23d7c872a1c284b8a8638f2bcfef919ce3d3843c9984397a5763
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
@@ -1161,7 +1161,7 @@ cells:
   kind: known_broken
   accelerator: cuda12
   jax: 0.12.1
-  python: 3.13.0
+  python: 3.13.5
   cudnn: 9.29.0.40
   status: broken
   device: null
@@ -1192,13 +1192,16 @@ cells:
   command: ./nox -s verify -- broken-cudnn-overwritten-jax0.12.1
   published: []
   evidence:
-    runner: venv
-    image: null
+    runner: docker
+    image:
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-25ac17ab6939
+      id: sha256:19510014bd11edf943518d359a193ece2d3d0c7fe67342ef9dd49e3aa8a21aed
+      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-25T15:39:19+00:00'
-    seconds: 74.2
+    date: '2026-12-29T15:38:48+00:00'
+    seconds: 270.3
     lock_sha256: 5ec78eee8811c0a14eef7e680a05f275154147e6c1214c1fc1a063b503be024a
-    source_sha256: 1caf0f3acfab970c9f24e51bcbac68b491a695dde81c5c317f2c41f21a5f3e39
+    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
     also_resolves: []
     libraries:
       versions:
