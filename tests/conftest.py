@@ -25,6 +25,7 @@ os.environ |= {
     "GCE_METADATA_HOST": "127.0.0.1:1",
 }
 
+import json
 import logging
 import shutil
 
@@ -35,6 +36,7 @@ from helpers import LLAMA, ROOT, tiny_config
 from jaxproof import files
 from jaxproof.cells.project import Project
 from jaxproof.cli.main import main
+from jaxproof.config.devices import MEMORY_FRACTION
 from jaxproof.errors import UnavailableError
 from jaxproof.matrix import runners
 from jaxproof.matrix.oracle import Oracle
@@ -145,3 +147,24 @@ def engine():
         if os.environ.get("CI"):
             pytest.fail(f"CI needs a Docker engine. {error}")
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def no_compilers(monkeypatch):
+    """Plans for GPUs and TPUs are estimates, at JAX's default share of the memory."""
+    monkeypatch.setattr("jaxproof.training.planning.absent.has_compiler", lambda _: False)
+    for name in (MEMORY_FRACTION, "XLA_CLIENT_MEM_FRACTION"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def plan(cli, no_compilers):
+    """The plan for a config's path, or for the name of one in examples/plans."""
+
+    def run(config, device, *words):
+        path = ROOT / f"examples/plans/{config}.yaml" if isinstance(config, str) else config
+        code, out, err = cli("plan", path, "--device", device, *words, "--json")
+        assert code == 0, err
+        return json.loads(out)
+
+    return run

@@ -60,3 +60,14 @@ def doctor(cli):
         return {f["id"]: f for f in found if f["severity"] in severities and f["id"] not in here}
 
     return run
+
+
+@pytest.fixture
+def explain(doctor):
+    """The doctor's findings on a log that holds this text."""
+
+    def run(text, *words, encoding="utf-8", **options):
+        Path("log").write_text(text, encoding, newline="\r\n" if encoding == "utf-16" else "\n")
+        return doctor("--explain", "log", *words, **options)
+
+    return run

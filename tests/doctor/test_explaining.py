@@ -32,15 +32,6 @@ FORMS = {
 }
 
 
-@pytest.fixture
-def explain(doctor):
-    def run(text, *words, encoding="utf-8", **options):
-        Path("log").write_text(text, encoding, newline="\r\n" if encoding == "utf-16" else "\n")
-        return doctor("--explain", "log", *words, **options)
-
-    return run
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("form", FORMS)
 def test_the_caller_of_a_removed_api_is_blamed(explain, form, encoding):

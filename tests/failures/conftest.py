@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from doctor.conftest import bare, doctor, overlay  # noqa: F401
+from doctor.conftest import bare, doctor, explain, overlay  # noqa: F401
 
 from helpers import ROOT, tiny_config, write_yaml
 from jaxproof.training.job import Job
@@ -18,17 +18,6 @@ def train(cli, tmp_path):
         config = write_yaml("job.yaml", tiny_config(tmp_path, **sections))
         code, _, log = cli("train", config, *words)
         return code, log
-
-    return run
-
-
-@pytest.fixture
-def explain(doctor):  # noqa: F811
-    """The doctor's findings on a log that holds this text."""
-
-    def run(text):
-        Path("train.log").write_text(text)
-        return doctor("--explain", "train.log")
 
     return run
 

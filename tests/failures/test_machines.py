@@ -12,7 +12,6 @@ import yaml
 
 from helpers import LLAMA, ROOT, curve, losses, scratch_model, tiny_config, write_yaml
 from jaxproof.training import job, step
-from jaxproof.training.planning import absent
 from jaxproof.training.planning.workload import MARGIN
 
 
@@ -100,20 +99,6 @@ def test_13_a_tracker_that_waits_for_a_login_holds_up_no_step(train, monkeypatch
     code, log = train(trackers={"wandb": True})
     assert (code, len(curve("run")), Path("run/hf/config.json").exists()) == (0, 4, True)
     assert (log.count("Weights & Biases"), "Enter your choice" in log) == (1, False), log
-
-
-@pytest.fixture
-def plan(cli, monkeypatch):
-    monkeypatch.setattr(absent, "has_compiler", lambda _: False)
-    for name in ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"):
-        monkeypatch.delenv(name, raising=False)
-
-    def run(config, device, *words):
-        code, out, log = cli("plan", config, "--device", device, *words, "--json")
-        assert code == 0, log
-        return json.loads(out)
-
-    return run
 
 
 def test_14_a_plan_says_that_a_batch_wont_fit_and_what_will(plan):

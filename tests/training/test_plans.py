@@ -16,23 +16,7 @@ from jaxproof.training.step import Step
 PLANS = ROOT / "examples" / "plans"
 GIB = 2**30
 
-
-@pytest.fixture(autouse=True)
-def _no_compilers(monkeypatch):
-    monkeypatch.setattr(absent, "has_compiler", lambda _: False)
-    for name in (devices.MEMORY_FRACTION, "XLA_CLIENT_MEM_FRACTION"):
-        monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture
-def plan(cli):
-    def run(config, device, *words):
-        path = PLANS / f"{config}.yaml" if isinstance(config, str) else config
-        code, out, err = cli("plan", path, "--device", device, *words, "--json")
-        assert code == 0, err
-        return json.loads(out)
-
-    return run
+pytestmark = pytest.mark.usefixtures("no_compilers")
 
 
 @pytest.mark.parametrize(
