@@ -6,10 +6,12 @@ from pathlib import Path
 
 import jax
 import pytest
+from servers import Web, serving
 
 import jaxproof
 from helpers import LLAMA, read_lines, scratch_model, tiny_config, write_ids, write_yaml
 from jaxproof import files
+from jaxproof.config import schema
 from jaxproof.errors import InputError
 
 
@@ -58,6 +60,21 @@ def test_harmless_changes_are_logged_and_recorded(run, tmp_path, caplog):
     stretches = json.loads((run / "provenance.json").read_text())["stretches"]
     assert [(each["first_step"], len(each["devices"])) for each in stretches] == [(1, 4), (5, 3)]
     assert [line["step"] for line in read_lines(run / "metrics.jsonl")] == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_url_that_was_recorded_with_its_signature_is_no_change(tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "jaxproof")
+    monkeypatch.setenv("JAXPROOF_CACHE", str(tmp_path / "cache"))
+    config = tiny_config(tmp_path)
+    with serving(Web, files={"ids.txt": Path("train.txt").read_bytes()}, extra={}) as server:
+        config["data"]["train"] = f"{server.url}/ids.txt?sig=secret"
+        with monkeypatch.context() as older:
+            older.setattr(schema, "for_the_record", lambda settings: settings)
+            jaxproof.train(config)
+        config["train"]["steps"] = 5
+        jaxproof.train(config)
+    changes = [line for line in caplog.messages if line.startswith("Changed since")]
+    assert changes == ["Changed since the checkpoint: train.steps was 4, is 5."]
 
 
 def test_a_torn_line_and_unreadable_provenance_stop_nothing(run, tmp_path):

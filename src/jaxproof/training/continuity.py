@@ -9,12 +9,12 @@ from typing import Any
 from jaxproof import files
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.levanter.spellings import THEIR_NAMES
+from jaxproof.config.redaction import redacted
 from jaxproof.config.schema import Config, DataConfig
 from jaxproof.convert import adapters
 from jaxproof.errors import InputError, listing
 from jaxproof.hosts import Hosts
 from jaxproof.training.job import Job
-from jaxproof.training.redaction import redacted
 from jaxproof.validation import Record
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,10 @@ def check_resume(job: Job, checkpoint: Checkpoint) -> None:
     for field, (was, now) in changes.items():
         defining = field in _DEFINING or field.partition(".")[0] in _DEFINING
         change = f"{_named(field, job)} was {was}, is {now}"
-        (refused if defining and field not in excused else harmless).append(change)
+        if defining and field not in excused:
+            refused.append(change)
+        elif was != now:  # As shown. A URL may differ only in its credential.
+            harmless.append(change)
     if checkpoint.record["data"] != job.data.digest:
         refused.append(f"{_named('data.train', job)} holds other tokens than it did")
     if refused:
