@@ -114,6 +114,7 @@ def test_inspect_notices_a_changed_export(run, cli):
     [
         (lambda run: shutil.rmtree(run / "checkpoints"), "", "saved step 4, but has no checkpoint"),
         (lambda run: (run / "hf/jaxproof.json").unlink(), "", "jaxproof.json is missing"),
+        (lambda run: edit_json(run / "hf/jaxproof.json", format=2), "", "has format 2"),
         (lambda run: flip(run / "checkpoints/step-2" / CHUNK), "checkpoints", f"step-2: {CHUNK}"),
     ],
 )

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxproof import files, hub, storage
+from jaxproof import hub, storage
 from jaxproof.checkpoint import retention
 from jaxproof.checkpoint.manifest import DamagedError
 from jaxproof.checkpoint.recovery import examine
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.convert.description import Description
-from jaxproof.convert.export_folder import MARKER
+from jaxproof.convert.export_folder import MARKER, exported_files, is_export
 from jaxproof.errors import InputError
 from jaxproof.storage import Location
 from jaxproof.training import provenance, sources
@@ -158,9 +158,11 @@ def _described(description: Description, *, is_adapter: bool) -> Report:
 
 def _changed_since_export(folder: Location) -> list[str]:
     try:
-        digests = files.read_json(folder / MARKER)["files"]
-    except (InputError, KeyError):
-        return [f"{MARKER} is missing or damaged"]
+        if not is_export(folder):
+            return [f"{MARKER} is missing or damaged"]
+        digests = exported_files(folder)
+    except InputError as error:
+        return [str(error)]
     return [
         f"{name} has changed since it was written" if is_there else f"{name} is missing"
         for name, digest in digests.items()
