@@ -1,6 +1,8 @@
 """Settings that name other folders, checked before a run spends any time."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from jaxproof import storage
@@ -17,18 +19,14 @@ from jaxproof.training.run_folder import RunFolder
 def check(run: RunFolder, config: Config) -> None:
     _check_optimizer(run, config)
     if (destination := second_export(run, config)) is not None:
-        try:
+        with _blaming_export_to():
             _check_export(run, destination)
-        except InputError as error:
-            raise InputError(f"export_to: {error}") from error
 
 
 def check_base(run: RunFolder, config: Config, base: Base | None) -> None:
     if base and (destination := second_export(run, config)):
-        try:
+        with _blaming_export_to():
             base.protect_from(destination)
-        except InputError as error:
-            raise InputError(f"export_to: {error}") from error
 
 
 def second_export(run: RunFolder, config: Config) -> Location | None:
@@ -37,6 +35,14 @@ def second_export(run: RunFolder, config: Config) -> Location | None:
         return None
     destination = storage.locate(config.export_to)
     return None if destination.resolve() == run.export.resolve() else destination
+
+
+@contextmanager
+def _blaming_export_to() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"export_to: {error}") from error
 
 
 def _check_export(run: RunFolder, destination: Location) -> None:
