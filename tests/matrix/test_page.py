@@ -141,6 +141,12 @@ def test_only_a_pass_on_a_gpu_or_tpu_counts(small, result, count, ran_on, device
     assert (page.row(GPU).get("data-device"), page.row(CPU).get("data-device")) == (device, "CPU")
 
 
+def test_a_row_that_failed_another_rung_does_not_count_as_passed(small):
+    rungs = {rung: {"result": "passed"} for rung in RUNGS} | {"compiled": {"result": "failed"}}
+    add_evidence(small, GPU, rungs=rungs)
+    assert Page(small).says("headline").startswith("0 of 2 GPU and TPU rows")
+
+
 def test_a_rung_is_a_sign_and_a_word_as_well_as_a_colour(small):
     add_evidence(small, GPU, on_device="failed")
     page = Page(small)

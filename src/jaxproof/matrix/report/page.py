@@ -73,7 +73,7 @@ def _entry(row: Row, pins: Pins, source: str) -> Row:
 def _tally(matrix: Sequence[Row], hardware: str) -> dict[str, Any]:
     """Of the rows that are meant to work on `hardware`, how many passed on it, and on what."""
     meant = [row for row in matrix if row["hardware"] == hardware and is_meant_to_work(row)]
-    devices = [row["device"] for row in meant if row["device"]]
+    devices = [row["device"] for row in meant if row["device"] and row["status"] == "verified"]
     return {"rows": len(meant), "ran": len(devices), "devices": sorted(set(devices))}
 
 
