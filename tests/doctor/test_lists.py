@@ -147,6 +147,12 @@ def test_the_report_ends_with_the_nearest_cell_and_the_pins_that_differ(cli, pro
     assert last.split() == ["optax", "0.2.5", "the", "cell", "has", pins["optax"]]
 
 
+def test_without_jax_a_cell_is_offered_and_no_pins_are_listed(cli):
+    Path("list").write_text("packaging==23.0")
+    last = cli("doctor", "--requirements", "list")[1].splitlines()[-1]
+    assert last.split()[:3] == ["./nox", "-s", "train_cpu"]
+
+
 def test_a_cell_without_evidence_is_never_offered(cli, checkout):
     (checkout.evidence / "cpu-jax0.6.2-py3.11.json").unlink()
     Path("list").write_text("jax==0.6.2")

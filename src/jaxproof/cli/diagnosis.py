@@ -72,15 +72,16 @@ def _print(report: "Report") -> None:
     counts = Counter(finding.severity for finding in report.findings)
     errors, warnings = (counted(counts[kind], kind) for kind in ("error", "warning"))
     print(f"\nFound {errors} and {warnings}.")
-    if report.nearest:
-        _print_nearest(report.nearest)
+    if cell := report.nearest:
+        status = cell.status.replace("_", " ")
+        print(f"\nThe nearest cell is {cell.name} ({status}). In a checkout:\n  {cell.command}")
+        if all(finding.id != "jax-missing" for finding in report.findings):
+            _print_pins(cell)
 
 
-def _print_nearest(cell: "Nearest") -> None:
+def _print_pins(cell: "Nearest") -> None:
     from jaxproof.doctor.packages import LIBRARIES
 
-    status = cell.status.replace("_", " ")
-    print(f"\nThe nearest cell is {cell.name} ({status}). In a checkout:\n  {cell.command}")
     print(f"Of the pins that both have, {cell.same} agree and {len(cell.differences)} differ.")
     names = sorted(cell.differences, key=lambda name: (name not in LIBRARIES, "cud" not in name))
     for name in names[:_SHOWN_PINS]:
