@@ -70,7 +70,7 @@ def _print(found: "Plan") -> None:
     if found.why_estimated is None:
         print("Compiled for the device, and not run.")
         if found.compiled_attention != found.attention:
-            print("Blocked attention stood in for cuDNN's, which compiles only beside a GPU.")
+            print("Blocked attention stood in for cuDNN's, which may need a GPU to compile.")
     else:
         print(f"Estimated, since {found.why_estimated.rstrip('.')}.")
         if found.why_estimated.endswith("not installed"):

@@ -25,7 +25,7 @@ from jaxproof.training import backends
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.sharding import Sharding
 from jaxproof.training.step import Step
-from jaxproof.training.targets import GPUS, TPUS, Target
+from jaxproof.training.targets import GPUS, TPUS, Gpu, Target
 
 TINYLLAMA = {
     "family": "llama",
@@ -51,6 +51,8 @@ def compile_for(target: Target, mesh: MeshConfig | None = None) -> dict[str, Any
         micro_batch_size=1,
     )
     needs = backends.needs_on(step.sharding.device, architecture, step.precision, SEQ_LEN, False)
+    if isinstance(target, Gpu):  # JAX 0.6 doesn't tell a described GPU's.
+        needs = replace(needs, capability=target.capability)
     started = time.monotonic()
     name, attention = _attention(needs, step.sharding, target)
     step = replace(step, attention=name)

@@ -81,7 +81,7 @@ class Compiler(Estimator):
 
 
 def compiled_attention(step: Step) -> Name:
-    """cuDNN's compiles only where there is a GPU. The memory of both is linear in length."""
+    """cuDNN's may need a GPU to compile. The memory of both is linear in length."""
     is_absent = isinstance(step.sharding, absent.OnPaper)
     return PORTABLE if is_absent and step.attention == "cudnn" else step.attention
 
