@@ -27,10 +27,14 @@ def step_for(**sizes):
     )
 
 
-def scratch_bytes(step):
+def compiled(step):
     batch = Batch(np.zeros((SEQUENCES, POSITIONS), np.int32), np.ones((SEQUENCES, POSITIONS), bool))
     lowered = jax.jit(step.gradients).lower(step.template.weights, *step.split(batch), np.uint32(0))
-    return lowered.compile().memory_analysis().temp_size_in_bytes
+    return lowered.compile()
+
+
+def scratch_bytes(step):
+    return compiled(step).memory_analysis().temp_size_in_bytes
 
 
 def test_the_loss_never_holds_all_the_logits():
@@ -43,3 +47,9 @@ def test_rematerialising_and_smaller_micro_batches_each_save_memory():
     usual = scratch_bytes(step)
     assert scratch_bytes(replace(step, rematerialize=False)) > 3 * usual
     assert scratch_bytes(replace(step, micro_batch_size=1)) < usual / 2
+
+
+def test_a_weights_gradient_needs_no_transposed_copy_of_the_activations():
+    program, tokens = compiled(step_for(intermediate_size=99)).as_text(), SEQUENCES * POSITIONS
+    assert f"f32[{tokens},99]{{1,0}}" in program
+    assert f"f32[99,{tokens}]{{1,0}}" not in program

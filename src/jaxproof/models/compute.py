@@ -17,6 +17,8 @@ from jaxproof.models.backends.choice import Backend
 Precision = Literal["float32", "bfloat16"]
 Names = tuple[str, ...]
 
+_TOKENS = ("batch", "position")
+
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
@@ -65,6 +67,11 @@ def _product(
     left: NamedArray, right: NamedArray, result: Names, precision: Precision
 ) -> NamedArray:
     summed = tuple(name for name in axis_names(left) if name not in result)
+    if summed == _TOKENS and precision == "float32":
+        # Given two axes to sum over, XLA would compute a cotangent again as its transpose, which
+        # is slow. One that has been rounded is only copied.
+        left, right = (hax.flatten_axes(x, _TOKENS, "token") for x in (left, right))
+        summed = ("token",)
     return hax.dot(
         left.astype(precision),
         right.astype(precision),
