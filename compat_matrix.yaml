@@ -33,14 +33,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.6.2-py3.11-f0f6d9af1a68
-      id: sha256:97658fc7a6d98f119647c42f7d7c15f1d3b0d0986a9a8efb80f99dc61412e459
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cpu-jax0.6.2-py3.11-3c9cb3a5b4c2
+      id: sha256:bb2a7922480ba8499ef600fa0bf40c07796fb53a8b491bfcf2f5036c6ab203d0
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T14:34:38+00:00'
-    seconds: 224.5
+    date: '2026-12-29T17:33:02+00:00'
+    seconds: 371.7
     lock_sha256: 3c39b00cc89f8f27157ee7c667b6a20c7de12a1c57d3027ff21ae8473f8d20fe
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -52,10 +52,10 @@ cells:
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 173.0
+      seconds: 244.3
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
@@ -94,14 +94,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.7.2-py3.11-29bb2f423e66
-      id: sha256:8c86165cbcbee8c5c2726f17fc8c9e1301cf4d0469a885c997ab21d9ce6a7630
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cpu-jax0.7.2-py3.11-5f0095cb4286
+      id: sha256:103a62693905aabf4f810df5696ac3688af94ec4493df173b4db64683662bcd5
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T14:38:45+00:00'
-    seconds: 246.2
+    date: '2026-12-29T17:38:48+00:00'
+    seconds: 341.3
     lock_sha256: 64f8267ffdc9a529c61951428018f1bc66eba0b49f337c23eb06608e8d9534c8
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -113,10 +113,10 @@ cells:
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 165.6
+      seconds: 236.1
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
@@ -155,14 +155,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.8.3-py3.11-54730e287258
-      id: sha256:634acc0d36df0632158bf73f124d0eb86c6921c440f9d58b1aff8a40041bb37a
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cpu-jax0.8.3-py3.11-16ad1e866218
+      id: sha256:691dbe19c816b67e083a7073c27a833cfe52dbd1e025cc11041c6e15c3e8943a
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T14:43:02+00:00'
-    seconds: 254.4
+    date: '2026-12-29T17:44:46+00:00'
+    seconds: 354.7
     lock_sha256: 4856fab7a094f79db4f2212fc4431592b86a5d94495eea7cb5ba6fa77d0f669c
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -174,14 +174,14 @@ cells:
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 171.5
+      seconds: 247.3
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.7e-07
+        golden curve: 2.6e-07
         newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
@@ -216,14 +216,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.9.2-py3.13-d4b706d339e4
-      id: sha256:d96cb3f7a9ffa9ebbebb10852c17fabee5f7506ddc635bfef357de42174a740e
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cpu-jax0.9.2-py3.13-034be7d974df
+      id: sha256:37646f78fd27a71a27356556510ea3df2f453d232f122c58f08485471d2cb370
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T14:47:33+00:00'
-    seconds: 267.1
+    date: '2026-12-29T17:51:07+00:00'
+    seconds: 376.5
     lock_sha256: 0dfd8d61cb5cb0c0c0d4d328822c967557ab723497201362e11a4bb8b0905bce
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -235,14 +235,14 @@ cells:
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 178.2
+      seconds: 265.1
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 2.3e-07
+        golden curve: 1.7e-07
         newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
@@ -277,14 +277,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.10.2-py3.11-b33870b030a8
-      id: sha256:4c87971bff60ca81824ac8f490f6280820a31068bed7f57ef775b6fa640b456c
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cpu-jax0.10.2-py3.11-7e09ba6d5f48
+      id: sha256:f079e3d38850ab3585df96ad48cfb8c2d8a42006fe570c7f2ae21b870e1ae4fc
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T14:51:54+00:00'
-    seconds: 257.7
+    date: '2026-12-29T17:56:51+00:00'
+    seconds: 339.8
     lock_sha256: 49377cefe28f3c107e5e20af6d38797b0e198687fb3738c84e246181f006acf7
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -296,16 +296,16 @@ cells:
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 172.1
+      seconds: 237.3
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
+        golden curve: 1.8e-07
         newest cell's checkpoint: 1.2e-07
-        oldest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 2.3e-07
     device_proofs: null
 - name: cpu-jax0.12.1-py3.13
   kind: cell
@@ -338,14 +338,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.12.1-py3.13-3e36326060c0
-      id: sha256:3c6bd84871bbf58657ebdb2d518affd72ac48213e78451cf5302fa1ed83edea1
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cpu-jax0.12.1-py3.13-c95a88d75270
+      id: sha256:7c73a2fa3744815c6fbc653b7afb56b5fc22d2a037c2660c453bb329c429f80c
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T14:55:57+00:00'
-    seconds: 239.9
+    date: '2026-12-29T18:02:36+00:00'
+    seconds: 339.6
     lock_sha256: 2816aae8be4f4b6e25fe4a01cbe5aed3bb0b51e96564bba03028d6911e9c9c1b
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -357,15 +357,15 @@ cells:
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 149.2
+      seconds: 230.6
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 2.2e-07
+        golden curve: 1.7e-07
+        newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cuda12-jax0.6.2-py3.11
@@ -400,14 +400,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.6.2-cudnn9.8-py3.11-5dc9fe3de419
-      id: sha256:a9e99c46d4ff58279e205a6d30657caf0430653fd6715b6347cb9c88807c67d0
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cuda12-jax0.6.2-cudnn9.8-py3.11-111263ae8dd3
+      id: sha256:42d0198527e815e1ae451d336f9e9ca8705fa91b10268b652d243a19758b2fa0
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:02:38+00:00'
-    seconds: 396.9
+    date: '2026-12-29T18:11:04+00:00'
+    seconds: 504.1
     lock_sha256: 5639714b2599c057bee883b1890304aec1228b8d0e48a4389830a892d8c7b56e
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
@@ -436,25 +436,25 @@ cells:
     - device: RTX 3090
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: blocked
-      peak_bytes: 13386683008
-      seconds: 7.2
+      attention: cudnn
+      peak_bytes: 13386677120
+      seconds: 8.5
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
-      attention: blocked
-      peak_bytes: 13386691712
-      seconds: 6.8
+      attention: cudnn
+      peak_bytes: 13386686080
+      seconds: 8.4
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 164.2
+      seconds: 238.7
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
@@ -495,14 +495,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.10-py3.13-0f1f0c0278c4
-      id: sha256:6b6b7f9ed0750c28d5660d7a9cd4a4c545afc3137e1cf8e1463742053ea662e1
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.10-py3.13-993dcda78b75
+      id: sha256:309bd42899ac85d6dfb6feba590459a09ddf4cfca885b8542b8dd534a5255b50
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:10:51+00:00'
-    seconds: 488.2
+    date: '2026-12-29T18:22:37+00:00'
+    seconds: 685.6
     lock_sha256: 5096ce24f23d619ae4bd194c84693f38d0f51f3bd337bbc997cd8ec3f419e107
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
@@ -534,28 +534,28 @@ cells:
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: blocked (cudnn was lowered, and did not compile)
       peak_bytes: 12874207816
-      seconds: 7.3
+      seconds: 12.1
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: blocked (cudnn was lowered, and did not compile)
       peak_bytes: 13017876808
-      seconds: 7.2
+      seconds: 11.8
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 165.9
+      seconds: 235.0
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 2.2e-07
+        golden curve: 1.7e-07
+        newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cuda12-jax0.12.1-py3.13
@@ -590,14 +590,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-430cc35a015b
-      id: sha256:edfbb576086b40a1da5c25d883492a95ef91c4fb40598b573fb61a7b5ac89771
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-fc7f0cf08686
+      id: sha256:49d4e9cb2da6d1f63d597970fef935d5d14c5ac45c5f1686984d8429f20c2b85
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:17:25+00:00'
-    seconds: 383.7
+    date: '2026-12-29T18:31:18+00:00'
+    seconds: 508.1
     lock_sha256: 95a2790368f81124eb3d1d98031402861b389aba5f659fad337dfbff75c18b44
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
@@ -628,28 +628,28 @@ cells:
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: blocked (cudnn was lowered, and did not compile)
       peak_bytes: 12874207816
-      seconds: 7.7
+      seconds: 10.4
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: blocked (cudnn was lowered, and did not compile)
       peak_bytes: 13017876808
-      seconds: 7.0
+      seconds: 9.9
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 152.8
+      seconds: 208.3
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 2.2e-07
+        golden curve: 1.7e-07
+        newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: cuda13-jax0.11.2-py3.13
@@ -684,14 +684,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda13-jax0.11.2-cudnn9.29-py3.13-95f427c39f00
-      id: sha256:f7603a69f51035175bd919b9110f49842d85a60a3836c08e616fdcc08244cf5c
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cuda13-jax0.11.2-cudnn9.29-py3.13-9fbd982868e9
+      id: sha256:837cbcb085b8550f53f9e650234a537b63682ba45c56afa067ff77d56a88f18a
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:23:41+00:00'
-    seconds: 369.9
+    date: '2026-12-29T18:39:09+00:00'
+    seconds: 464.0
     lock_sha256: 8e668354d792e15dfff195c70d7782ae5f623e391e400764574cdd2eccee9a8a
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
@@ -722,29 +722,29 @@ cells:
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: cudnn
       peak_bytes: 12829102664
-      seconds: 6.9
+      seconds: 8.8
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: cudnn
       peak_bytes: 12951792200
-      seconds: 6.9
+      seconds: 8.3
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 176.0
+      seconds: 217.1
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
+        golden curve: 1.8e-07
         newest cell's checkpoint: 1.2e-07
-        oldest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 2.3e-07
     device_proofs: null
 - name: cuda13-jax0.12.1-py3.13
   kind: cell
@@ -778,14 +778,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda13-jax0.12.1-cudnn9.29-py3.13-d9a9521d4524
-      id: sha256:45909ab1cdf72b483ebcee3314ca00ccf6a709ff6a34db1af497953ac976b291
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cuda13-jax0.12.1-cudnn9.29-py3.13-1e3c4682a814
+      id: sha256:e01e2c1874456b65c771b0cbc1e5df0eab2dd99536baeeb5b3b36cd692be219e
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:29:18+00:00'
-    seconds: 332.0
+    date: '2026-12-29T18:46:25+00:00'
+    seconds: 428.6
     lock_sha256: 0138060dea2d5aea8e420e039130d706a329a837a5ecaa5f1e9f7f9b3927c31f
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
@@ -816,28 +816,28 @@ cells:
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: blocked (cudnn was lowered, and did not compile)
       peak_bytes: 12874207816
-      seconds: 7.1
+      seconds: 10.4
     - device: H100
       devices: 2
       model: TinyLlama 1.1B, 16 x 2048 tokens, bfloat16
       attention: blocked (cudnn was lowered, and did not compile)
       peak_bytes: 13017876808
-      seconds: 6.9
+      seconds: 10.1
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
       passed: 140
       failed: 0
       skipped: 0
-      seconds: 150.7
+      seconds: 203.3
       corpus:
         origin: oracle
-        sha256: d21cf319fc846b9eb2bf30935e3a884458ee720337804249100db926cd68aab4
+        sha256: 5855dd5cb6501644303b2cc1efb0fbf690d005d40b4f3674870ae6bad55a75f1
         cases: 39
       exports_loaded_by_oracle: 43
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 2.2e-07
+        golden curve: 1.7e-07
+        newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
 - name: tpu-jax0.6.2-py3.11
@@ -1028,14 +1028,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.4.31-py3.11-26df8121f91c
-      id: sha256:9d02721b676ddc69eaba6ec7215f02369b265be06cc11a7668733d09cddbdab4
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cpu-jax0.4.31-py3.11-24749393a3e9
+      id: sha256:059bd804bf6ab76c8ea020e512cdf9e2f3e52d60ce1f58f088cba9b3a83caddd
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:29:54+00:00'
-    seconds: 29.3
+    date: '2026-12-29T18:47:17+00:00'
+    seconds: 44.4
     lock_sha256: 7ce3f5a066fa6f0b82367a15b103d3f059c7324b77c63be6598a2e603df9450a
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries: null
     compilations: []
@@ -1074,14 +1074,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.11.2-py3.13-6a18db2c39e8
-      id: sha256:80b431635495d20037b5cb32d709fe8024ff3f8b9f731c83d582bd9996eae252
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cpu-jax0.11.2-py3.13-42c36a7bf5ac
+      id: sha256:3cc115eee293b6bcd2577ab1baa5546215296e0b1bb9c351ea9f5a3a4ebb12fe
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:30:55+00:00'
-    seconds: 59.7
+    date: '2026-12-29T18:48:23+00:00'
+    seconds: 64.6
     lock_sha256: bcbd113dd3bc18f441f517c3b3d70584987816afa65f8e1fefc2c2411dd426c7
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries: null
     compilations: []
@@ -1121,14 +1121,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.6.2-cudnn9.5-py3.11-c0df75cde25c
-      id: sha256:a8850db77d2eb5504b66af8dc68764c8a93b7d415cc36adfbd509331527b94d4
-      base: sha256:79f169695a794b77f699e94fc1558cd010a49651b98a9ad0fbe1f7f05ee7316d
+      tag: jaxproof:cuda12-jax0.6.2-cudnn9.5-py3.11-b18099a9c066
+      id: sha256:c9d2f853b8560af2bf628078d7bb70500e74b341417615187cf8082feca95457
+      base: sha256:c576c739a69516b1ee7ca0dbae60ebe0a96833be704a87342bc5f9413a86a8c8
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:34:12+00:00'
-    seconds: 196.0
+    date: '2026-12-29T18:52:44+00:00'
+    seconds: 260.2
     lock_sha256: bf75bcd06c7a23d7c872a1c284b8a8638f2bcfef919ce3d3843c9984397a5763
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
@@ -1194,14 +1194,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-25ac17ab6939
-      id: sha256:19510014bd11edf943518d359a193ece2d3d0c7fe67342ef9dd49e3aa8a21aed
-      base: sha256:7b0728c12caf4789b81cba834857a40533cc244a51bcae3fe0cb2c2dae43b4b2
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-63666258e7c3
+      id: sha256:97a4a19d04e8480ee6e58d91d88d98521cb8c8443a6d56ed2f2a3166d023039a
+      base: sha256:996620a44cac60a430d8b2cb6d93cedaa7d61f70ad86435dad5d098c26c3616c
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2026-12-29T15:38:48+00:00'
-    seconds: 270.3
+    date: '2026-12-29T18:58:23+00:00'
+    seconds: 333.1
     lock_sha256: 5ec78eee8811c0a14eef7e680a05f275154147e6c1214c1fc1a063b503be024a
-    source_sha256: 9d5445b9d4083d310ddf9426147b60645d61a06832dd1822e2581ee9e7e47e8a
+    source_sha256: dba87445a2b66dda2113f2909ee2635e3aca2793a465b958ade1f2b939951277
     also_resolves: []
     libraries:
       versions:
