@@ -1,4 +1,5 @@
 # The settings of published models, without token ids, and how many parameters each model has.
+# From SmolLM3 on, the parameters are as transformers counts them, on torch's meta device.
 # Lists of rotary factors are filled in by the test.
 Llama 3.1 8B:
   parameters: 8030261248
@@ -139,11 +140,10 @@ Mistral Small 3.2:
       max_position_embeddings: 131072, rope_theta: 1000000000.0, sliding_window: null}}
 Gemma 3 4B:
   parameters: 3880263168
-  positions: 1048576
+  positions: 1048576  # Its 131072, times the factor of its RoPE scaling.
   config: {model_type: gemma3, image_token_index: 262144, mm_tokens_per_image: 256,
     text_config: {model_type: gemma3_text, hidden_size: 2560, intermediate_size: 10240,
       num_hidden_layers: 34, sliding_window: 1024, rope_scaling: {rope_type: linear, factor: 8.0}}}
-# The parameters of these three are as transformers counts them, on torch's meta device.
 Mixtral 8x7B:
   parameters: 46702792704
   positions: 32768
