@@ -54,11 +54,7 @@ def cross_entropy(
     This is a fused linear cross-entropy: the gradient is taken in the forward pass, while each
     chunk's logits are at hand, so they are neither saved nor recomputed.
     """
-    chunks = _split(hidden, tokens, supervised, context)
-    head = _pad_vocabulary(decoder.head, context)
-    # A static argument can't hold traced values, such as dropout's seeds.
-    static = replace(context, seeds=None)
-    return _fused_loss(static, decoder.architecture.vocab_size, head, chunks)
+    return _fused_loss(*_operands(decoder, hidden, tokens, supervised, context))
 
 
 def sequence_losses(
@@ -70,17 +66,8 @@ def sequence_losses(
 ) -> NamedArray:
     """`cross_entropy` for each row, as [batch]. Its gradient computes the logits again."""
     hidden, _ = decoder(tokens, context, positions)
-    chunks = _split(hidden, tokens, supervised, context)
-    head = _pad_vocabulary(decoder.head, context)
-
-    def chunk_losses(_: None, chunk: _Chunks) -> tuple[None, NamedArray]:
-        logits = head(chunk.hidden, context)
-        losses, _gradient = _token_losses(logits, chunk, decoder.architecture.vocab_size, context)
-        return None, losses.sum("position")
-
-    # Without remat, a backward pass would save every chunk's logits.
-    _, losses = hax.scan(chunk_losses, "chunk", remat=True)(None, chunks)
-    return losses.sum("chunk")
+    losses = _each_loss(*_operands(decoder, hidden, tokens, supervised, context))
+    return losses.sum("position").sum("chunk")
 
 
 def token_log_probs(
@@ -95,9 +82,7 @@ def token_log_probs(
     How much each token weighs is not known until the loss is, so unlike `cross_entropy`, this
     computes the logits again in the backward pass.
     """
-    chunks = _split(hidden, tokens, supervised, context)
-    head = _pad_vocabulary(decoder.head, context)
-    losses = _each_loss(replace(context, seeds=None), decoder.architecture.vocab_size, head, chunks)
+    losses = _each_loss(*_operands(decoder, hidden, tokens, supervised, context))
     rows = losses.rearrange(("batch", "chunk", "position")).array
     joined = rows.reshape(len(rows), -1)[:, : tokens.axis_size("position")]
     return -jnp.roll(joined, 1, axis=1)  # From the position that predicts a token to its own.
@@ -110,6 +95,20 @@ def chunk_tokens(embed_size: int) -> int:
     With about as many tokens as `embed`, a chunk's logits are about the size of that gradient.
     """
     return min(_MAX_CHUNK_TOKENS, 2 * embed_size)
+
+
+def _operands(
+    decoder: Decoder,
+    hidden: NamedArray,
+    tokens: NamedArray,
+    supervised: NamedArray,
+    context: ForwardContext,
+) -> tuple[ForwardContext, int, LmHead, _Chunks]:
+    """The arguments of `_each_loss` and `_fused_loss`."""
+    chunks = _split(hidden, tokens, supervised, context)
+    head = _pad_vocabulary(decoder.head, context)
+    # A static argument can't hold traced values, such as dropout's seeds.
+    return replace(context, seeds=None), decoder.architecture.vocab_size, head, chunks
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
