@@ -117,6 +117,35 @@ def test_evaluation_takes_the_runs_objective_and_reference(cli, model, dpo_run):
         jaxproof.evaluate(model, "other.jsonl", objective="dpo")
 
 
+def test_evaluation_in_another_precision_scores_the_reference_in_it_too(model, tmp_path):
+    config = pairs_config(tmp_path, shutil.copytree(model, "copy"))
+    run = jaxproof.train(config, {"train.steps": 1, "optimizer.learning_rate": 1e-20}).output
+    assert jaxproof.evaluate(run, precision="bfloat16").metrics["margin"] == 0
+    shutil.rmtree("copy")
+    with pytest.raises(InputError, match="own scores serve only --precision float32"):
+        jaxproof.evaluate(run, precision="bfloat16")
+
+
+def test_a_resume_scores_the_reference_in_the_precision_that_it_validates_in(model, tmp_path):
+    config = pairs_config(tmp_path, model, optimizer={"learning_rate": 1e-20})
+    jaxproof.train(config, {"train.steps": 1, "data.validation": None})
+    with pytest.raises(ZeroDivisionError):  # This validates, and saves no scores.
+        jaxproof.train(config, on_validation=stop_at(1))
+    run = jaxproof.train(config, {"train.steps": 2, "train.precision": "bfloat16"}).output
+    last = read_lines(run / "validation.jsonl")[-1]
+    assert (last["step"], last["precision"], last["margin"]) == (2, "float32", 0)
+
+
+def test_with_lora_the_runs_own_base_serves_as_the_reference(dpo_run, tmp_path):
+    start = shutil.copytree(dpo_run, "start") + "/hf"
+    config = pairs_config(tmp_path, start, lora={"rank": 2}, mesh={"tensor": 2})
+    jaxproof.train(config, {"train.steps": 2})
+    shutil.rmtree("start")
+    run = jaxproof.train(config).output
+    again = jaxproof.evaluate(run, write_pairs("other.jsonl", range(110, 99, -1)))
+    assert again.loss == pytest.approx(read_lines(run / "validation.jsonl")[-1]["loss"], abs=1e-5)
+
+
 def test_with_lora_the_reference_is_the_adapter_that_the_run_starts_from(model, tmp_path):
     config = pairs_config(tmp_path, model, lora={"rank": 2}, mesh={"tensor": 2})
     first = jaxproof.train(config, {"output": "first", "train.steps": 2})

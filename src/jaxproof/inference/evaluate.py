@@ -10,7 +10,13 @@ from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.resolved import migrated
 from jaxproof.config.schema import PASSTHROUGH, Config, DataConfig, ObjectiveConfig
 from jaxproof.convert.export import ownership
-from jaxproof.convert.loading import ModelSource, find_checkpoint, is_checkpoint, loaded
+from jaxproof.convert.loading import (
+    ModelSource,
+    find_checkpoint,
+    from_checkpoint,
+    is_checkpoint,
+    loaded,
+)
 from jaxproof.convert.model import Model, ModelOrigin
 from jaxproof.data import paths
 from jaxproof.data.dataset import mix_sources
@@ -132,17 +138,23 @@ def _with_reference(
     model: Model | ModelSource, run_settings: Mapping[str, Any], step: Step, rows: Rows
 ) -> Rows:
     """With the run's stored reference, or for other pairs, that of the model that it began as."""
-    reference = ReferenceLogProbs(_checkpoint_of(model.origin))
-    if not reference.is_stored:
+    checkpoint = _checkpoint_of(model.origin)
+    reference = ReferenceLogProbs(checkpoint)
+    if checkpoint is None or not reference.is_stored:
         raise InputError(
             "dpo measures a model against the reference in its run's checkpoints, and this model "
             "has none. Name a DPO run, or set the objective to orpo, which needs no reference."
         )
+    advice, scored_in = "", run_settings["train"]["precision"]
+    if step.precision != scored_in:  # The difference in rounding would pass for a reward.
+        reference.forget()
+        advice = f" The run's own scores serve only --precision {scored_in}."
 
     def start() -> Weights:
         config = validate(Config, run_settings, "The run's record")
-        own = replace(step, lora=model.adapter.lora if model.adapter else None)
-        trained = reference.reopened_weights(config, model.assets, own, ALONE)
+        saved = from_checkpoint(checkpoint)
+        own = replace(step, lora=saved.adapter.lora if saved.adapter else None)
+        trained = reference.reopened_weights(config, saved, own, ALONE, advice)
         return own.complete(trained, loaded(model).weights if own.lora else None)
 
     reference.measure_all(step, rows, start, ALONE)

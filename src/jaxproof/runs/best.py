@@ -3,6 +3,8 @@
 Both are computed from validation.jsonl alone, so a resumed run decides as an uninterrupted one.
 """
 
+import math
+
 from jaxproof.checkpoint import retention
 from jaxproof.io.errors import InputError
 from jaxproof.io.storage import Location
@@ -37,9 +39,11 @@ def validation_history(run: RunFolder, until: int) -> dict[str, Losses]:
     return found
 
 
-def validation_precision(run: RunFolder, data: str | None = None) -> Precision | None:
-    """That of the latest validation, or of the latest on the data with this digest."""
-    lines = [line for line in run.validation if data in (None, line["data"])]
+def validation_precision(
+    run: RunFolder, data: str | None = None, until: float = math.inf
+) -> Precision | None:
+    """That of the latest validation up to step `until`, on any data or that with this digest."""
+    lines = [x for x in run.validation if data in (None, x["data"]) and x["step"] <= until]
     # A run validated in float32 before its lines said so.
     return lines[-1].get("precision", "float32") if lines else None
 

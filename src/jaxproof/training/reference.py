@@ -8,19 +8,20 @@ import io
 import logging
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof.checkpoint.store import Checkpoint
 from jaxproof.config.schema import Config
-from jaxproof.convert.assets import ModelAssets
+from jaxproof.convert.loading import ModelSource
 from jaxproof.data.packing import MAX_PAIRS, PackedBatch, ReferencedBatch, Rows
 from jaxproof.distributed.hosts import Hosts
 from jaxproof.io.errors import InputError, JaxproofError, first_line
 from jaxproof.io.progress import CountingProgress
 from jaxproof.models.layers import Weights
+from jaxproof.models.lora import Lora
 from jaxproof.training import model_init
 from jaxproof.training.evaluation import in_groups, rows_at_once, score_batches
 from jaxproof.training.state import digest_of, trained_weights
@@ -84,23 +85,26 @@ class ReferenceLogProbs:
         size = step.micro_batch_size * step.sharding.replicas
         self._measure(step, rows, batches, size, weights, hosts)
 
+    def forget(self) -> None:
+        """Drop the scores, so that every row is scored again."""
+        self._tables, self._files = {}, {}
+
     def reopened_weights(
-        self, config: Config, assets: ModelAssets, step: Step, hosts: Hosts
+        self, config: Config, saved: ModelSource, step: Step, hosts: Hosts, advice: str = ""
     ) -> Weights:
-        """The weights that a stored run began with, from where its config says."""
+        """The weights that a stored run began with. `saved` is one of its checkpoints."""
         try:
-            source = model_init.open_start(config)
-            source = model_init.with_adapter(source, assets, step.lora, config)
-            weights = trained_weights(source, assets, step.sharding, step.lora)
-            if digest_of(weights, hosts) == self.weights_digest:
-                return weights
+            for source in _possible_starts(config, saved, step.lora):
+                weights = trained_weights(source, saved.assets, step.sharding, step.lora)
+                if digest_of(weights, hosts) == self.weights_digest:
+                    return weights
             problem = "its weights are not those that the run began with."
         except JaxproofError as error:
             problem = first_line(error)
         raise InputError(
             f"DPO's reference, {config.train.init_from or config.model}, has to score pairs that "
-            f"the run has not seen, but {problem}\nPut the original back, or name its revision or "
-            "its checkpoint."
+            f"the run has no scores for, but {problem}\nPut the original back, or name its "
+            f"revision or its checkpoint.{advice}"
         )
 
     def _table(self, rows: Rows) -> Table:
@@ -155,6 +159,16 @@ class _ReferencedRows:
         batch = self.rows.take(indices, rows)
         assert isinstance(batch, PackedBatch)
         return ReferencedBatch(*batch, self.table[list(indices)])
+
+
+def _possible_starts(
+    config: Config, saved: ModelSource, lora: Lora | None
+) -> Iterator[ModelSource]:
+    """A new adapter on the run's base, which outlives the start. Then what the config names."""
+    if saved.adapter is not None:
+        drawn = saved.adapter.lora.initial_weights(saved.assets.architecture, config.train.seed)
+        yield replace(saved, adapter=replace(saved.adapter, weights=dict(drawn)))
+    yield model_init.with_adapter(model_init.open_start(config), saved.assets, lora, config)
 
 
 def _file_name(rows: Rows) -> str:

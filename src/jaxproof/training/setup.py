@@ -17,7 +17,7 @@ from jaxproof.io import storage
 from jaxproof.io.errors import InputError
 from jaxproof.models.layers import Weights
 from jaxproof.planning import oom, workload
-from jaxproof.runs import provenance
+from jaxproof.runs import best, provenance
 from jaxproof.runs.folder import RunFolder
 from jaxproof.training import checkpointing, model_init
 from jaxproof.training.job import Job
@@ -69,17 +69,20 @@ def announce(job: Job, done: int) -> None:
     _warn_of_mistakes(job)
 
 
-def measure_reference(job: Job, steps: range, hosts: Hosts) -> None:
+def measure_reference(job: Job, steps: range, hosts: Hosts, run: RunFolder | None = None) -> None:
     """For DPO, score the rows of `steps` and of validation that the run has no reference for yet.
 
-    This comes before the state is loaded, so the devices never hold two models.
+    This comes before the state is loaded, so the devices never hold two models. `run` is the
+    folder that the job resumes in, whose validations keep their precision.
     """
     if job.reference is None:
         return
     start = cache(lambda: _reference_weights(job, hosts))
     job.reference.measure(job.step, job.data, map(job.indices, steps), start, hosts)
     if job.validation is not None:
-        step = job.validation_step(None, hosts)
+        data = job.validation.digest
+        precision = hosts.lead(lambda: run and best.validation_precision(run, data, steps.start))
+        step = job.validation_step(precision, hosts)
         job.reference.measure_all(step, job.validation, start, hosts)
 
 
@@ -87,7 +90,7 @@ def _reference_weights(job: Job, hosts: Hosts) -> Weights:
     assert job.reference is not None
     step = job.step
     if job.reference.is_stored:  # `job.source` is then the run's own checkpoint.
-        trained = job.reference.reopened_weights(job.config, job.assets, step, hosts)
+        trained = job.reference.reopened_weights(job.config, job.source, step, hosts)
     else:
         trained = trained_weights(job.source, job.assets, step.sharding, step.lora)
         job.reference.weights_digest = digest_of(trained, hosts)

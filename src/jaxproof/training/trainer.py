@@ -115,7 +115,8 @@ def start(
 
     # Restore the state, or initialize it.
     with explaining_oom(job.workload):
-        setup.measure_reference(job, range(done, done if has_stopped else job.steps), hosts)
+        steps_left = range(done, done if has_stopped else job.steps)
+        setup.measure_reference(job, steps_left, hosts, run if resumed else None)
         state = setup.load_state(job)
     starting_weights = None if resumed else checkpointing.weights_digest(state, hosts)
 
