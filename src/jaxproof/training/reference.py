@@ -67,7 +67,8 @@ class ReferenceLogProbs:
         self, step: Step, rows: Rows, weights: Callable[[], Weights], hosts: Hosts
     ) -> None:
         """Score every row, in the batches that an evaluation takes."""
-        self._measure(step, rows, [range(len(rows))], rows_at_once(step, rows), weights, hosts)
+        size = rows_at_once(step, rows)
+        self._measure(step, rows, [range(len(rows))], size, weights, hosts, "validation")
 
     def measure(
         self,
@@ -83,7 +84,7 @@ class ReferenceLogProbs:
         where a run was stopped or extended.
         """
         size = step.micro_batch_size * step.sharding.replicas
-        self._measure(step, rows, batches, size, weights, hosts)
+        self._measure(step, rows, batches, size, weights, hosts, "training")
 
     def forget(self) -> None:
         """Drop the scores, so that every row is scored again."""
@@ -121,6 +122,7 @@ class ReferenceLogProbs:
         size: int,
         weights: Callable[[], Weights],
         hosts: Hosts,
+        split: str,
     ) -> None:
         table = self._table(rows)
         groups = list(_with_new_rows(batches, size, is_new=np.isnan(table[:, 0])))
@@ -131,7 +133,7 @@ class ReferenceLogProbs:
         micro_batches = (self.beside(rows).take(group).padded(size) for group in groups)
         scored = score_batches(step, weights(), micro_batches)
         if hosts.is_leader:
-            log.info("Scoring %d batch(es) of pairs with the reference model.", len(groups))
+            log.info("The reference is scoring %d batch(es) of %s pairs.", len(groups), split)
         line = "The reference has scored %d of %d batches."
         with CountingProgress(line, len(groups), is_shown=hosts.is_leader) as progress:
             for done, (group, scores) in enumerate(zip(groups, scored, strict=True), start=1):
