@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from chat_helpers import RESULT, TOOLS, call, encode, said, tokenizer
+from chat_helpers import RESULT, TOOLS, call, encode, said, show, tokenizer
 
 from jaxproof.io.errors import InputError
 
@@ -126,15 +126,23 @@ def check(reader, stops, messages, tools=None):
     return True
 
 
-def test_each_reply_is_taught_once_in_its_context_unless_the_template_cannot_write_it(oracle):
+@pytest.fixture
+def paths(oracle):
     site = Path(oracle.environment.python).parents[1]
-    paths = sorted(site.glob("lib/*/site-packages/trl/chat_templates/*.jinja"))
-    paths = [path for path in paths if not path.stem.endswith("_training")]  # Edited by trl.
+    found = sorted(site.glob("lib/*/site-packages/trl/chat_templates/*.jinja"))
+    return [path for path in found if not path.stem.endswith("_training")]  # Edited by trl.
+
+
+def reader_of(path):
+    source = path.read_text().replace("strftime_now(", "(")  # Its date would be today's.
+    return tokenizer(source, sorted(set(MARKER.findall(source))))
+
+
+def test_each_reply_is_taught_once_in_its_context_unless_the_template_cannot_write_it(paths):
     assert len(paths) >= 76
     refused = {name: [] for name in CONVERSATIONS}
     for path in paths:
-        source = path.read_text().replace("strftime_now(", "(")  # Its date would be today's.
-        reader = tokenizer(source, sorted(set(MARKER.findall(source))))
+        reader = reader_of(path)
         stops = tuple(STOPS[max(filter(path.name.startswith, STOPS), key=len)].split())
         for name, record in CONVERSATIONS.items():
             try:
@@ -146,3 +154,38 @@ def test_each_reply_is_taught_once_in_its_context_unless_the_template_cannot_wri
     assert not any(refused[name] for name in ("plain", "turns", "reasoning", "inline"))
     assert not refused["empty"] + refused["unopened"]
     assert refused["reasoned tool"] == refused["tool"]
+
+
+@pytest.mark.parametrize(
+    ("family", "switch", "ending"),
+    [
+        (
+            "gemma4",
+            "<|think|>",
+            "model\n«<|channel>thought\nlearnWhy\n<channel|>learnFirst<turn|>»",
+        ),
+        ("qwen3_5", "<think>\n«", "<think>\n«learnWhy\n</think>\n\nlearnFirst<|im_end|>»"),
+    ],
+)
+def test_reasoning_is_trained_with_thinking_on_however_it_was_saved(paths, family, switch, ending):
+    generated = said("assistant", "<|channel>thought\nlearnWhy\n<channel|>learnFirst")
+    readers = [reader_of(path) for path in paths if path.stem.startswith(family)]
+    assert len(readers) >= 2
+    for reader in readers:
+        for reply in (FIRST | WHY, INLINE, generated):
+            [text] = show({"messages": [ASKED, reply]}, reader)
+            assert switch in text
+            assert text.rstrip().endswith(ending)
+        assert "<|think|>" not in show(CONVERSATIONS["plain"], reader)[0]
+        off = {"messages": [ASKED, FIRST | WHY], "template_kwargs": {"enable_thinking": False}}
+        with pytest.raises(InputError, match="turns thinking off"):
+            encode(off, reader)
+
+
+def test_gemma_4_names_the_right_tool_in_results_that_have_no_ids(paths):
+    calls = [{"function": {"name": name, "arguments": {}}} for name in ("tide", "wind")]
+    results = [said("tool", "high"), said("tool", "calm")]
+    messages = [ASKED, said("assistant", "", tool_calls=calls), *results, FIRST]
+    [reader] = [reader_of(path) for path in paths if path.stem == "gemma4"]
+    [text] = show({"messages": messages, "tools": TOOLS}, reader)
+    assert re.findall(r"response:(\w+)", text) == ["tide", "wind"]

@@ -384,6 +384,7 @@ def test_what_would_be_taught_wrongly_is_refused_by_name(record, message, kind):
         (reply(channel="analysis"), "Harmony's 'analysis' channel"),
         (reply(channel="commentary", recipient="functions.tide"), "'commentary' channel"),
         ({"role": "tool", "content": [{"type": "image"}]}, "so this is multimodal"),
+        (reply(tool_responses=[{"name": "tide", "response": "3"}]), "has 'tool_responses'"),
         (reply(value="B"), "both 'content' and 'value'"),
         (reply(reasoning="R", thinking="T"), "both 'reasoning' and 'thinking'"),
         ({"from": "function_call", "value": "tide(Oban)"}, "should be JSON with a name"),

@@ -225,6 +225,11 @@ def _assemble_message(
     for name in MEDIA:
         if name in keys:
             raise ValueError(explain_multimodal(f"a message has {name!r}"))
+    if role == "assistant" and "tool_responses" in keys:  # Gemma 4's template writes them there.
+        raise ValueError(
+            "a reply has 'tool_responses', which would be trained on as its own words. Save each "
+            "as a message with the role 'tool'."
+        )
     is_masked = _is_masked(role, {name: keys.pop(name) for name in _MASK_KEYS & keys.keys()}, False)
     texts = []
     reasoning = []

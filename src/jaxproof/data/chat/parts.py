@@ -19,6 +19,7 @@ from jaxproof.data.chat.template_style import ChatTemplate, function_of, with_re
 
 # Digits pass through every change of case and every kind of escaping.
 _MARK = re.compile("73915[0-9]{8}82646")
+_THOUGHT_CHANNEL = re.compile(r"\s*<\|channel>thought\n(.*?)<channel\|>(.*)", re.DOTALL)
 REASONING, TEXT, CALL, TOOLS = "reasoning", "text", "call", "tools"
 
 
@@ -123,6 +124,15 @@ def reasoning_and_answer(message: Message) -> tuple[str, str]:
     if not closing or "<think>" in reasoning:
         return "", content
     return reasoning.strip(), answer
+
+
+def parse_thought_channel(message: Message) -> Message:
+    """Move reasoning as Gemma 4 generates it to its key. Its template cuts it from the content."""
+    found = message["role"] == "assistant" and _THOUGHT_CHANNEL.fullmatch(message["content"])
+    if not found:
+        return message
+    reasoning = {"reasoning_content": found[1].strip()} if found[1].strip() else {}
+    return message | {"content": found[2]} | reasoning
 
 
 def adapt_messages(messages: list[Message], template: ChatTemplate) -> list[Message]:

@@ -26,7 +26,7 @@ _STRFTIME_NOW = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _FIXED_DATE = date(2024, 7, 26)
 
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
-# What goes before and after a reply's reasoning: the usual tags, and Gemma's.
+# What goes before and after a reply's reasoning: the usual tags, and Gemma 4's.
 _THINK_TAGS = ("<think>\n", "\n</think>\n\n")
 _CHANNEL_TAGS = ("<|channel>thought\n", "\n<channel|>")
 
@@ -77,7 +77,7 @@ class ChatTemplate:
         # Longest first, so that no token matches as the start of another. (?!) never matches.
         longest_first = sorted(added_tokens, key=len, reverse=True)
         self.token_pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
-        self.reasoning_tags = _CHANNEL_TAGS if "<|channel>thought" in source else _THINK_TAGS
+        self.reasoning_tags = _CHANNEL_TAGS if "<channel|>" in source else _THINK_TAGS
 
     def render(
         self, messages: list[Message], tools: list[Any] | None = None, *, prompted: bool = False
@@ -156,30 +156,43 @@ class ChatTemplate:
 
     @cached_property
     def needs_call_ids(self) -> bool:
-        """Whether it raises an error for a tool call that has no id."""
-        call = self._usual_call
-        without = call | {
-            "tool_calls": [{"type": "function", "function": function_of(call["tool_calls"][0])}]
-        }
-        result = {"role": "tool", "content": "?"}
-        return bool(self._probe(call, _RESULT)) and not self._probe(without, result)
+        """Whether tool calls with no id make it raise, or name the wrong tool in a result."""
+        reply = self._usual_call
+        [call] = reply["tool_calls"]
+        other = call | {"id": _CALL_ID[::-1], "function": call["function"] | {"name": "other"}}
+        results = [_RESULT, _RESULT | {"tool_call_id": other["id"]}]
+        for calls in ([call], [call, other]):
+            messages = [reply | {"tool_calls": calls}, *results[: len(calls)]]
+            with_ids, without = self._probe(*messages), self._probe(*map(_without_ids, messages))
+            # Gemma 4 writes no id, but looks up each result's tool by it.
+            if with_ids and with_ids != without and not (without and _CALL_ID in with_ids):
+                return True
+        return False
 
     @cached_property
     def misreads_inline_reasoning(self) -> bool:
         """Whether it has a place for reasoning, but takes a <think> block for the answer."""
+        if self.reasoning_tags != _THINK_TAGS:
+            return True
         keyed = self._probe(with_reasoning(_REPLY, _REASONING))
         inline = self._probe(_REPLY | {"content": _REASONING.join(_THINK_TAGS) + _REPLY_TEXT})
         return _REASONING in keyed and inline.count("</think>") > keyed.count("</think>")
 
     @cached_property
     def thinking(self) -> "ChatTemplate":
-        """This template with its switch for thinking on, if it is off by default."""
-        closing = self.reasoning_tags[1].strip()
-        # With thinking off, the generation prompt ends in an empty reasoning block.
-        if not self._probe(prompted=True).rstrip().endswith(closing):
-            return self
-        variables = {**dict.fromkeys(_THINKING_SWITCHES, True), **self.variables}
-        return ChatTemplate(self.source, variables, self._added_tokens, self._has_tools)
+        """This template with thinking switched on. It is `self` if that changes no prompt."""
+        switches = {name: self.variables.get(name) or True for name in _THINKING_SWITCHES}
+        variables = {**self.variables, **switches}
+        switched = ChatTemplate(self.source, variables, self._added_tokens, self._has_tools)
+        # Qwen 3.5 then opens a <think> block, and Gemma 4 puts <|think|> in the system turn.
+        is_same = switched._probe(prompted=True) in ("", self._probe(prompted=True))
+        return self if is_same else switched
+
+    @property
+    def has_thinking_turned_off(self) -> bool:
+        """Whether the user's `chat_template_kwargs` turn off a switch that this template has."""
+        is_off = not all(self.variables.get(name, True) for name in _THINKING_SWITCHES)
+        return is_off and self.thinking is not self
 
     @cached_property
     def _stray_eos(self) -> str:
@@ -303,6 +316,13 @@ def _with_flat_calls(message: Message) -> Message:
         for call in message.get("tool_calls", ())
     ]
     return message | {"tool_calls": calls} if calls else message
+
+
+def _without_ids(message: Message) -> Message:
+    if message["role"] == "tool":
+        return {"role": "tool", "content": message["content"]}
+    calls = [{"type": "function", "function": call["function"]} for call in message["tool_calls"]]
+    return message | {"tool_calls": calls}
 
 
 def _reply_with_call(arguments: Any) -> Message:

@@ -117,6 +117,8 @@ class _Renderer:
     def examples(self, chat: Chat) -> list[RenderedExample]:
         if self._version1:
             return [RenderedExample(*self._version1.lay_out(chat))]
+        if any("<channel|>" in message["content"] for message in chat.messages):
+            chat = chat._replace(messages=list(map(parts.parse_thought_channel, chat.messages)))
         is_plain = not chat.tools and all(len(message) == 2 for message in chat.messages)
         if is_plain and (filled := self._fill_skeleton(chat)):
             return filled
@@ -205,8 +207,12 @@ class _ChatLayout:
 
     def __init__(self, chat: Chat, template: ChatTemplate):
         # A reply with reasoning is one that the model would write with thinking switched on.
-        if any(parts.reasoning_and_answer(chat.messages[reply])[0] for reply in chat.replies):
-            template = template.thinking
+        for reply in chat.replies:
+            if parts.reasoning_and_answer(chat.messages[reply])[0]:
+                if template.has_thinking_turned_off:
+                    raise _thinking_is_off(reply)
+                template = template.thinking
+                break
         self._chat = chat._replace(messages=parts.adapt_messages(chat.messages, template))
         self._template = template
         self._messages = self._chat.messages
@@ -300,10 +306,7 @@ class _ChatLayout:
         opening, closing = self._template.reasoning_tags
         is_opened, is_closed = (prompt.rstrip().endswith(t.strip()) for t in (opening, closing))
         if reasoning and is_closed:
-            raise ValueError(
-                f"message {reply + 1} has reasoning, but the chat template's prompt turns thinking "
-                "off. Set enable_thinking to true in chat_template_kwargs, or remove the reasoning."
-            )
+            raise _thinking_is_off(reply)
         completion = self._with_end_of_turn(completion, reply)
         answer = _without_empty_reasoning(completion, opening, closing)
         is_left_open = is_opened and closing.strip() not in completion
@@ -354,6 +357,13 @@ class _ChatLayout:
 def _without_empty_reasoning(completion: str, opening: str, closing: str) -> str:
     tags = (re.escape(tag.strip()) for tag in (opening, closing))
     return re.sub(r"\A\s*(?:{}\s*)?{}\n*".format(*tags), "", completion)
+
+
+def _thinking_is_off(reply: int) -> ValueError:
+    return ValueError(
+        f"message {reply + 1} has reasoning, but the chat template's prompt turns thinking off. "
+        "Set enable_thinking to true in chat_template_kwargs, or remove the reasoning."
+    )
 
 
 def _too_long(found: str, limit: int) -> ValueError:
