@@ -172,8 +172,9 @@ def test_what_we_cant_honor_is_refused_by_name(family, settings, message):
     [
         ("mistral4", {}, "mistral"),
         ("qwen2_moe", {}, "qwen2"),
-        ("qwen3_5", {}, "qwen3"),
-        ("gemma4", {}, "gemma3_text"),
+        ("qwen3_5_moe", {}, "qwen3_5_text"),
+        ("gemma3n", {}, "gemma3_text"),
+        ("gemma4_unified", {}, "gemma4_text"),
         ("granitemoehybrid", {}, "granite"),
         ("olmo", {}, "olmo2"),
         ("llava", {"text_config": {"model_type": "qwen2"}}, "qwen2"),

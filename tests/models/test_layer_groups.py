@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import haliax as hax
 import jax
@@ -12,10 +13,11 @@ from generation_helpers import greedy
 
 import jaxproof
 from helpers import LLAMA, edit_json, losses, tiny_config
+from jaxproof.compat import axis_names
 from jaxproof.convert.families import FAMILIES, parse_sizes
 from jaxproof.convert.families.llama import Llama, in_block
 from jaxproof.convert.tensor_files import open_tensors, write_file
-from jaxproof.models.architecture import LayerGroup, Window
+from jaxproof.models.architecture import Window
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.decoding import CachedDecoder
@@ -60,8 +62,8 @@ class Toy(Llama):
         llama = super().architecture()
         (dense,) = llama.layer_groups()
         groups = (
-            LayerGroup("blocks.dense", range(1), dense.feed_forward),
-            LayerGroup("blocks.routed", range(1, 3), Router(experts=4)),
+            dense.part("dense", [0]),
+            replace(dense, feed_forward=Router(experts=4)).part("routed", [1, 2]),
         )
         return replace(llama, groups=groups)
 
@@ -79,29 +81,34 @@ def random_weights(architecture):
     }
 
 
-@partial(jax.jit, static_argnums=0)
-def logits(architecture, weights, tokens):
-    tokens = hax.named(tokens, ("batch", "position"))
-    return Decoder(architecture, weights).logits(tokens, ForwardContext(seeds=jnp.uint32([1, 2])))
+@partial(jax.jit, static_argnums=(0, 1))
+def logits(architecture, unroll, weights):
+    context = ForwardContext(seeds=jnp.uint32([1, 2]), unroll=unroll)
+    return Decoder(architecture, weights).logits(hax.named(TOKENS, ("batch", "position")), context)
 
 
-def test_splitting_a_model_into_groups_changes_nothing():
+@pytest.mark.parametrize(
+    ("kinds", "unroll"), [("aabaab", False), ("abbaab", False), ("abbaab", True)]
+)
+def test_splitting_a_model_into_groups_changes_nothing(kinds, unroll):
     """Windows, dropout and GPT-2's scaling go by a layer's index in the whole model."""
-    sizes = LLAMA | {"num_hidden_layers": 3, "attention_dropout": 0.3}
+    sizes = LLAMA | {"num_hidden_layers": len(kinds), "attention_dropout": 0.3}
     whole = replace(
         parse_sizes(sizes).architecture(),
-        window=Window(size=2, layers=(2,)),
+        window=Window(size=2, layers=(2, 4, 5)),
         scale_by_inverse_layer=True,
     )
-    mlp = whole.layer_groups()[0].feed_forward
-    groups = (LayerGroup("blocks.a", range(1), mlp), LayerGroup("blocks.b", range(1, 3), mlp))
+    (blocks,) = whole.layer_groups()
+    groups = tuple(
+        blocks.part(kind, [n for n in blocks.layers if kinds[n] == kind]) for kind in "ab"
+    )
     weights = random_weights(whole)
     split = {name: weight for name, weight in weights.items() if not name.startswith("blocks.")}
-    for name in weights.keys() - split.keys():
-        split[name.replace("blocks", "blocks.a")] = weights[name]["layer", :1]
-        split[name.replace("blocks", "blocks.b")] = weights[name]["layer", 1:]
-    found = logits(replace(whole, groups=groups), split, TOKENS).array
-    np.testing.assert_allclose(found, logits(whole, weights, TOKENS).array, atol=1e-5)
+    for name, group in product(weights.keys() - split.keys(), groups):
+        layers = weights[name].array[np.array(group.layers)]
+        split[name.replace("blocks", group.name)] = hax.named(layers, axis_names(weights[name]))
+    found = logits(replace(whole, groups=groups), unroll, split).array
+    np.testing.assert_allclose(found, logits(whole, False, weights).array, atol=1e-5)
 
 
 def test_an_objective_can_train_on_an_auxiliary_output():

@@ -48,7 +48,7 @@ class TensorLink:
     stacked: bool  # Whether our weights have a `layer` axis.
     transposed: bool
     interleave: int = 1  # A fused tensor holds a slice of each weight in turn, this many times.
-    first_layer: int = 0  # The layer of `tensors[0]`, in the whole model.
+    layers: Sequence[int] = ()  # Those of our weights' `layer` axis, in the whole model.
     experts: int = 0  # How many a layer has, if each has a tensor of its own.
     output_axis: int = 0  # In `weights`. It is 1 if one tensor holds all of a layer's experts.
 
@@ -117,7 +117,7 @@ def tensor_links(hf_config: Family, *, fused: bool = False) -> Iterator[TensorLi
 
 
 def _link(
-    module: TorchModule, kind: str, layers: range, weights: Mapping[str, Axes], heads: int
+    module: TorchModule, kind: str, layers: Sequence[int], weights: Mapping[str, Axes], heads: int
 ) -> TensorLink:
     first = next(iter(weights.values()))
     stacked = "{layer}" in module.name
@@ -131,7 +131,7 @@ def _link(
         stacked=stacked,
         transposed=module.input_first,
         interleave=first["mlp"] if module.by_output else interleave,
-        first_layer=layers.start,
+        layers=layers,
         experts=experts,
         output_axis=output_axis,
     )
@@ -139,7 +139,7 @@ def _link(
 
 def parts_by_group(
     module: TorchModule, architecture: Architecture
-) -> Iterator[tuple[tuple[str, ...], range]]:
+) -> Iterator[tuple[tuple[str, ...], Sequence[int]]]:
     """The names that a module's parts would have in each layer group, and that group's layers."""
     if "{layer}" not in module.name:
         yield module.parts, range(1)
@@ -180,9 +180,9 @@ def open_weights(hf_config: Family, paths: Iterable[Path], origin: object) -> di
     return fit_weights(hf_config, open_tensors(paths), origin, "its config.json")
 
 
-def open_other_tensors(paths: Iterable[Path]) -> list[StoredTensor]:
-    """The tensors of a multimodal model that `open_weights` leaves out."""
-    return [tensor for tensor in open_tensors(paths) if multimodal.is_other_tensor(tensor.name)]
+def open_other_tensors(hf_config: Family, paths: Iterable[Path]) -> list[StoredTensor]:
+    """The tensors that `open_weights` leaves out, such as a vision tower's."""
+    return [tensor for tensor in open_tensors(paths) if hf_config.passes_through(tensor.name)]
 
 
 def fit_weights(
@@ -291,12 +291,13 @@ def _with_full_names(
     head = tensor_name(hf_config, "output_embedding").removesuffix("weight")
     prefix = hf_config.base_prefix
     for tensor in tensors:
-        if hf_config.wrapper is None:
-            name = tensor.name if tensor.name.startswith((head, prefix)) else prefix + tensor.name
-        elif multimodal.is_other_tensor(tensor.name):
+        if hf_config.passes_through(tensor.name):
             continue
-        else:
+        if hf_config.wrapper is not None:
             name = multimodal.name_in_memory(tensor.name)
+        else:  # A text model that transformers took out of its wrapper keeps that prefix.
+            name = tensor.name.replace(multimodal.TEXT_MODEL, prefix)
+            name = name if name.startswith((head, prefix)) else prefix + name
         if not name.endswith(hf_config.buffers):
             yield name, tensor
 

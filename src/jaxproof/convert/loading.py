@@ -157,7 +157,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> ModelSource:
         if assets.hf_config.wrapper is None:
             return []
         folder = checkpoint.verified(OTHER_TENSORS_FOLDER)
-        return open_other_tensors(sorted(folder.glob("*.safetensors")))
+        return open_other_tensors(assets.hf_config, sorted(folder.glob("*.safetensors")))
 
     location = BaseReference(name=str(checkpoint.folder.resolve()))
     return ModelSource(assets, weights, checkpoint, location=location, other_tensors=other_tensors)
@@ -213,7 +213,7 @@ def _pretrained(reference: str, folder: Path) -> ModelSource:
     def other_tensors() -> list[StoredTensor]:
         if assets.hf_config.wrapper is None:
             return []
-        return open_other_tensors(hub.weight_files(reference, folder))
+        return open_other_tensors(assets.hf_config, hub.weight_files(reference, folder))
 
     source = ModelSource(assets, weights, other_tensors=other_tensors)
     if not hub.is_remote(reference):

@@ -204,7 +204,7 @@ def read_adapter(
     """
     tensors = {tensor.name: tensor for tensor in open_tensors([path])}
     if assets.hf_config.wrapper is not None:
-        tensors = _text_tensors(tensors, path)
+        tensors = _text_tensors(tensors, assets.hf_config, path)
     extras = _pop_saved(tensors, config, assets, path)
     hf_config = extras.assets.hf_config
     links = linear_links(hf_config)
@@ -212,7 +212,7 @@ def read_adapter(
         module: (target, place)
         for target, link in links.items()
         for place, module in zip(link.places, module_names(link), strict=True)
-        if config.adapts(module, link.first_layer + place[0])
+        if config.adapts(module, link.layers[place[0]])
     }
     adapted_links = {module: links[target] for module, (target, _) in adapted.items()}
     _check_tensors(path, tensors, config, adapted_links)
@@ -245,7 +245,9 @@ def _target_modules(hf_config: Family, lora: Lora) -> list[str] | str:
     return rf".*language_model\..*\.({'|'.join(map(re.escape, names))})"
 
 
-def _text_tensors(tensors: Mapping[str, StoredTensor], path: Path) -> dict[str, StoredTensor]:
+def _text_tensors(
+    tensors: Mapping[str, StoredTensor], hf_config: Family, path: Path
+) -> dict[str, StoredTensor]:
     """Those of a multimodal model's adapter that are for its text model.
 
     PEFT's "all-linear" adapts the vision tower too. After training on text alone each B there is
@@ -254,7 +256,7 @@ def _text_tensors(tensors: Mapping[str, StoredTensor], path: Path) -> dict[str, 
     text = {}
     for name, tensor in tensors.items():
         module = name.removeprefix(_PREFIX)
-        if not multimodal.is_other_tensor(module):
+        if not hf_config.passes_through(module):
             text[_PREFIX + multimodal.name_in_memory(module)] = tensor
         elif ".lora_A." not in name and (".lora_B." not in name or tensor.read().any()):
             raise InputError(f"{path} changes {module}, outside the text model. {_REMEDY}")

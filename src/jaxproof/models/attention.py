@@ -4,6 +4,7 @@ This is the layer: projections, positions and masks. `kernels` has softmax(QK^T)
 """
 
 import math
+from dataclasses import replace
 
 import equinox as eqx
 import haliax as hax
@@ -12,34 +13,44 @@ import jax.numpy as jnp
 from haliax import NamedArray
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import Architecture
+from jaxproof.models.architecture import Architecture, Axes, HeadsSpec, LayerGroup
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.kernels import dispatch
 from jaxproof.models.kernels.inputs import AttentionMask
-from jaxproof.models.kv_cache import KVCache
-from jaxproof.models.layers import Linear, Norm, Weights
+from jaxproof.models.kv_cache import KeysAndValues, KVCache
+from jaxproof.models.layers import Linear, Norm, Weights, recomputed
 from jaxproof.models.rope import Span, apply_rope
 
 
 class Attention(eqx.Module):
     query: Linear
-    key: Linear
-    value: Linear
+    gate: Linear | None
+    key: Linear | None  # None if it reads another layer's keys and values.
+    value: Linear | None
     output: Linear
     query_norm: Norm | None
     key_norm: Norm | None
     sinks: NamedArray | None
     architecture: Architecture = eqx.field(static=True)
+    spec: HeadsSpec = eqx.field(static=True)
+    layers: int = eqx.field(static=True)  # In its group.
 
-    def __init__(self, architecture: Architecture, weights: Weights, name: str):
+    def __init__(self, architecture: Architecture, weights: Weights, group: LayerGroup):
+        assert isinstance(group.attention, HeadsSpec)
+        name = f"{group.name}.attention"
+
+        def optional(part: str) -> Linear | None:
+            return Linear(weights, f"{name}.{part}") if f"{name}.{part}.weight" in weights else None
+
         self.query = Linear(weights, f"{name}.query")
-        self.key = Linear(weights, f"{name}.key")
-        self.value = Linear(weights, f"{name}.value")
+        self.gate, self.key, self.value = map(optional, ("gate", "key", "value"))
         self.output = Linear(weights, f"{name}.output")
         self.query_norm = Norm.if_present(architecture, weights, f"{name}.query_norm")
         self.key_norm = Norm.if_present(architecture, weights, f"{name}.key_norm")
         self.sinks = weights.get(f"{name}.sinks.weight")
         self.architecture = architecture
+        self.spec = group.attention
+        self.layers = len(group.layers)
 
     def __call__(
         self,
@@ -47,56 +58,65 @@ class Attention(eqx.Module):
         layer: jax.Array,
         context: ForwardContext,
         span: Span,
-        cache: KVCache | None,
-    ) -> tuple[NamedArray, KVCache | None]:
-        """From [batch, position, embed] to the same, and this layer's cache with them added."""
-        arch = self.architecture
+        memory: KVCache | KeysAndValues | None,
+    ) -> tuple[NamedArray, KVCache | KeysAndValues]:
+        """From [batch, position, embed] to the same, and the keys and values that it attended to.
+
+        In generation, `memory` is a KV cache, to which the new ones are added. Otherwise it is
+        None, but for a layer that reads another's.
+        """
+        heads = self.architecture.heads
         # GQA: query heads are laid out as [kv_head, group]. If tensor parallelism has more devices
         # than the model has KV heads, those are repeated until they divide among the devices.
-        kv_heads = math.gcd(math.lcm(arch.kv_heads, context.shard.tensor), arch.heads)
-        kv_head = hax.Axis("kv_head", kv_heads)
-        head = hax.Axis("head", arch.head_size)
-        query_axes = (kv_head, hax.Axis("group", arch.heads // kv_heads), head)
-        kv_axes = (kv_head.resize(arch.kv_heads), head)
+        kv_heads = math.gcd(math.lcm(self.spec.kv_heads, context.shard.tensor), heads)
+        query_axes = {"kv_head": kv_heads, "group": heads // kv_heads, "head": self.spec.size}
 
-        query, key = self._normalize("all_heads", self.query(x, context), self.key(x, context))
-        query = query.unflatten_axis("heads", query_axes)
-        key = context.shard(key.unflatten_axis("heads", kv_axes))
-        value = context.shard(self.value(x, context).unflatten_axis("heads", kv_axes))
-        query, key = self._normalize("each_head", query, key)
-        query = self._apply_rope(query, layer, span)
-        key = self._apply_rope(key, layer, span)
-        query = self._scale(query, layer, span)
-
-        # The scores have both positions as axes, so the keys' needs a name of its own.
-        key = key.rename({"position": "source"})
-        value = value.rename({"position": "source"})
-        if cache is not None:
-            cache = cache.write(span.start, key, value)
-            key, value = cache.read()
-        key = _repeat_heads(key, kv_head, context)
-        value = _repeat_heads(value, kv_head, context)
+        query = self._split_heads(self.query(x, context), query_axes, self.query_norm)
+        query = self._scale(self._apply_rope(query, layer, span), layer, span)
+        if self.key is not None:
+            new = self._keys_and_values(x, layer, context, span)
+            memory = memory.write(span.start, *new) if isinstance(memory, KVCache) else new
+        assert memory is not None
+        stored = memory.read() if isinstance(memory, KVCache) else memory
+        key, value = (_repeat_heads(each, kv_heads, context) for each in stored)
 
         mask = self._mask(layer, span, kv_heads)
-        if cache is None:
-            output = dispatch.attend(query, key, value, mask, context)
-        else:  # The other kernels need a query for every key.
+        if isinstance(memory, KVCache):  # The other kernels need a query for every key.
             output = dispatch.plain_attention(query, key, value, mask, context, span.start)
-        return self.output(output.flatten_axes(query_axes, "heads"), context), cache
+        else:
+            output = dispatch.attend(query, key, value, mask, context)
+        output = output.flatten_axes(tuple(query_axes), "heads")
+        if self.gate is not None:
+            output = recomputed(_gated)(output, self.gate(x, context))
+        return self.output(output, context), memory
 
-    def _normalize(
-        self, over: str, query: NamedArray, key: NamedArray
-    ) -> tuple[NamedArray, NamedArray]:
-        """QK-norm, if the model's is of this kind."""
-        if self.architecture.query_key_norms != over:
-            return query, key
-        assert self.query_norm is not None
-        assert self.key_norm is not None
-        return self.query_norm(query), self.key_norm(key)
+    def _keys_and_values(
+        self, x: NamedArray, layer: jax.Array, context: ForwardContext, span: Span
+    ) -> KeysAndValues:
+        assert self.key is not None
+        axes = {"kv_head": self.spec.kv_heads, "head": self.spec.size}
+        key = self.key(x, context)
+        value = key if self.value is None else self.value(x, context)
+        key = self._apply_rope(
+            context.shard(self._split_heads(key, axes, self.key_norm)), layer, span
+        )
+        value = context.shard(value.unflatten_axis("heads", axes))
+        if self.architecture.value_norm:
+            unit = {"unit.weight": hax.ones({"head": self.spec.size})}
+            value = Norm(replace(self.architecture, norm_offset=0), unit, "unit")(value)
+        # The scores have both positions as axes, so the keys' needs a name of its own.
+        return KeysAndValues(*(each.rename({"position": "source"}) for each in (key, value)))
+
+    def _split_heads(self, x: NamedArray, axes: Axes, norm: Norm | None) -> NamedArray:
+        """With any QK-norm, over all the heads or over each."""
+        if norm is None:
+            return x.unflatten_axis("heads", axes)
+        if self.architecture.query_key_norms == "all_heads":
+            return norm(x).unflatten_axis("heads", axes)
+        return norm(x.unflatten_axis("heads", axes))
 
     def _apply_rope(self, x: NamedArray, layer: jax.Array, span: Span) -> NamedArray:
-        rotary = self.architecture.rotary
-        window = self.architecture.window
+        rotary, window = self.spec.rotary, self.spec.window
         if rotary is None:
             return x
         rotated = apply_rope(x, rotary, span).array
@@ -119,9 +139,9 @@ class Attention(eqx.Module):
 
     def _mask(self, layer: jax.Array, span: Span, kv_heads: int) -> AttentionMask:
         arch = self.architecture
-        window = arch.window
+        window = self.spec.window
         is_windowed = None
-        if window is not None and len(window.layers) < arch.layers:
+        if window is not None and len(window.layers) < self.layers:
             is_windowed = _is_among(layer, window.layers)
         return AttentionMask(
             window=window.size if window else None,
@@ -133,12 +153,16 @@ class Attention(eqx.Module):
         )
 
 
-def _repeat_heads(x: NamedArray, heads: hax.Axis, context: ForwardContext) -> NamedArray:
-    copies = heads.size // x.axis_size(heads.name)
+def _gated(x: NamedArray, gate: NamedArray) -> NamedArray:
+    return (x * hax.nn.sigmoid(gate.astype(jnp.float32))).astype(x.dtype)
+
+
+def _repeat_heads(x: NamedArray, kv_heads: int, context: ForwardContext) -> NamedArray:
+    copies = kv_heads // x.axis_size("kv_head")
     if copies == 1:
         return x
     names = axis_names(x)
-    repeated = jnp.repeat(x.array, copies, axis=names.index(heads.name))
+    repeated = jnp.repeat(x.array, copies, axis=names.index("kv_head"))
     return context.shard(hax.named(repeated, names))
 
 

@@ -1,25 +1,27 @@
 """The decoder-only transformer that every model family maps onto."""
 
 from functools import partial
+from itertools import groupby
+from typing import Any
 
 import equinox as eqx
 import haliax as hax
-import jax
 import jax.numpy as jnp
 from haliax import NamedArray
 
-from jaxproof.models.architecture import Architecture, ExpertsSpec, LayerGroup, is_matrix
-from jaxproof.models.attention import Attention
+from jaxproof.models.architecture import Architecture, is_matrix
+from jaxproof.models.block import Block
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.embedding import look_up
-from jaxproof.models.experts import mixture_of_experts
-from jaxproof.models.feed_forward import Auxiliary, feed_forward
-from jaxproof.models.kv_cache import KVCache
-from jaxproof.models.layers import LmHead, Norm, TrainedRows, Weights, scaled
+from jaxproof.models.feed_forward import Auxiliary
+from jaxproof.models.kv_cache import KeysAndValues
+from jaxproof.models.layer_embeddings import LayerEmbedding
+from jaxproof.models.layers import LmHead, Norm, TrainedRows, Weights
 from jaxproof.models.rope import Span
-from jaxproof.models.stack import over_layers
+from jaxproof.models.stack import over_layers, unstack
 
-feed_forward.register(ExpertsSpec, mixture_of_experts)
+_Layer = tuple[Block, NamedArray, NamedArray | None]  # A block, its index, and its own embedding.
+_Shared = dict[str | None, KeysAndValues]  # Of a group's last layer, if other layers read them.
 
 
 class Decoder(eqx.Module):
@@ -37,7 +39,8 @@ class Decoder(eqx.Module):
     token_embedding: NamedArray
     token_rows: TrainedRows | None
     position_embedding: NamedArray | None
-    groups: tuple["Block", ...]  # For each layer group, its blocks stacked along `layer`.
+    layer_embedding: LayerEmbedding | None
+    blocks: dict[str, Block]  # For each layer group, its blocks stacked along `layer`.
     final_norm: Norm
     head: LmHead
     architecture: Architecture = eqx.field(static=True)
@@ -51,9 +54,9 @@ class Decoder(eqx.Module):
         self.token_embedding = weights["token_embedding.weight"]
         self.token_rows = TrainedRows.if_present(weights, "token_embedding")
         self.position_embedding = weights.get("position_embedding.weight")
-        self.groups = tuple(
-            Block(architecture, weights, group) for group in architecture.layer_groups()
-        )
+        self.layer_embedding = LayerEmbedding.if_present(architecture, weights)
+        groups = architecture.layer_groups()
+        self.blocks = {group.name: Block(architecture, weights, group) for group in groups}
         self.final_norm = Norm(architecture, weights, "final_norm")
         output = "token_embedding" if architecture.tied_embeddings else "output_embedding"
         self.head = LmHead(
@@ -77,21 +80,35 @@ class Decoder(eqx.Module):
         their group: "blocks.sparse.load".
         """
         span = Span(0, tokens.axis_size("position"), positions)
+        x, layer_inputs = self.embed(tokens, context, span)
+        order = self.architecture.group_of_each_layer()
+        sharing = {group.kv_from for group in order}
 
-        def apply(x: NamedArray, sliced: tuple[Block, NamedArray]) -> tuple[NamedArray, Auxiliary]:
-            block, layer = sliced
+        def apply(shared: _Shared, x: NamedArray, sliced: _Layer) -> Any:
+            block, layer, own_input = sliced
             # Dropout's stream 0 is the embedding's.
-            x, outputs, _ = block(x, layer.array, context.fold_in(1 + layer.array), span)
-            return x, outputs
+            own_context = context.fold_in(1 + layer.array)
+            memory = shared.get(block.group.kv_from)
+            x, outputs, memory = block(x, layer.array, own_context, span, memory, own_input)
+            return x, (outputs, memory if block.group.name in sharing else None)
 
-        x = self.embed(tokens, context, span)
-        auxiliary: Auxiliary = {}
-        for blocks in self.groups:
-            group = blocks.group
+        def stack(name: str) -> _Layer:
+            layers = self.blocks[name].group.layers
+            inputs = layer_inputs and hax.stack("layer", [layer_inputs[n] for n in layers])
             # Not `arange`: given a constant, XLA can drop an unrolled layer's branch on its window.
-            layers = hax.named(jnp.array(group.layers), "layer")
-            x, outputs = over_layers(apply, x, (blocks, layers), context)
-            auxiliary |= {f"{group.name}.{name}": output for name, output in outputs.items()}
+            return self.blocks[name], hax.named(jnp.array(layers), "layer"), inputs
+
+        auxiliary: Auxiliary = {}
+        shared: _Shared = {}
+        # The layers that read other layers' keys and values come last, in loops of their own.
+        for _, groups in groupby(order, lambda group: group.kv_from is None):
+            names = [group.name for group in groups]
+            stacks = {name: stack(name) for name in dict.fromkeys(names)}
+            x, by_group = over_layers(partial(apply, dict(shared)), x, stacks, names, context)
+            for name, (outputs, memory) in by_group.items():
+                auxiliary |= {f"{name}.{key}": output for key, output in outputs.items()}
+                if memory is not None:
+                    shared[name] = unstack(memory)[-1]
         return self.final_norm(x), auxiliary
 
     def logits(self, tokens: NamedArray, context: ForwardContext) -> NamedArray:
@@ -99,8 +116,10 @@ class Decoder(eqx.Module):
         hidden, _ = self(tokens, context)
         return self.head(hidden, context)
 
-    def embed(self, tokens: NamedArray, context: ForwardContext, span: Span) -> NamedArray:
-        """The first block's input."""
+    def embed(
+        self, tokens: NamedArray, context: ForwardContext, span: Span
+    ) -> tuple[NamedArray, list[NamedArray] | None]:
+        """The first block's input, and with per-layer embeddings, each block's own."""
         x = look_up(self.token_embedding, tokens, context)
         if self.token_rows is not None:
             x = self.token_rows.add_to_embeddings(x, tokens)
@@ -109,66 +128,5 @@ class Decoder(eqx.Module):
             positions = span.position_ids(tokens).broadcast_axis(tokens.axes)
             x = x + look_up(self.position_embedding, positions, context)
         x = context.fold_in(0).dropout(x, self.architecture.dropout.embedding)
-        return x.astype(context.policy.activations)
-
-
-class Block(eqx.Module):
-    """A transformer block. It is built for a whole group, and sliced for each layer."""
-
-    attention_norm: Norm | None
-    attention: Attention
-    attention_post_norm: Norm | None
-    mlp_norm: Norm | None
-    mlp_weights: Weights
-    mlp_post_norm: Norm | None
-    group: LayerGroup = eqx.field(static=True)
-    sequential: bool = eqx.field(static=True)
-    dropout: float = eqx.field(static=True)
-    residual_scale: float = eqx.field(static=True)
-
-    def __init__(self, architecture: Architecture, weights: Weights, group: LayerGroup):
-        name = group.name
-        optional_norm = partial(Norm.if_present, architecture, weights)
-        self.attention_norm = optional_norm(f"{name}.attention_norm")
-        self.attention = Attention(architecture, weights, f"{name}.attention")
-        self.attention_post_norm = optional_norm(f"{name}.attention_post_norm")
-        self.mlp_norm = optional_norm(f"{name}.mlp_norm")
-        self.mlp_weights = {key: weights[key] for key in weights if key.startswith(f"{name}.mlp.")}
-        self.mlp_post_norm = optional_norm(f"{name}.mlp_post_norm")
-        self.group = group
-        self.sequential = architecture.block == "sequential"
-        self.dropout = architecture.dropout.residual
-        self.residual_scale = architecture.residual_scale
-
-    def __call__(
-        self,
-        x: NamedArray,
-        layer: jax.Array,
-        context: ForwardContext,
-        span: Span,
-        cache: KVCache | None = None,
-    ) -> tuple[NamedArray, Auxiliary, KVCache | None]:
-        """`layer` is this block's index in the whole model, not in its group."""
-        normed = _normalized(x, self.attention_norm)
-        update, cache = self.attention(normed, layer, context.fold_in(0), span, cache)
-        y = x + self._post_process(update, self.attention_post_norm, context.fold_in(1))
-
-        # A parallel block reads its own input again. With one norm (Phi), it reuses `normed`.
-        if self.sequential:
-            normed = _normalized(y, self.mlp_norm)
-        elif self.mlp_norm is not None:
-            normed = self.mlp_norm(x)
-        update, auxiliary = feed_forward(
-            self.group.feed_forward, normed, self.mlp_weights, f"{self.group.name}.mlp", context
-        )
-        y = y + self._post_process(update, self.mlp_post_norm, context.fold_in(2))
-        return y, auxiliary, cache
-
-    def _post_process(
-        self, x: NamedArray, norm: Norm | None, context: ForwardContext
-    ) -> NamedArray:
-        return scaled(context.dropout(_normalized(x, norm), self.dropout), self.residual_scale)
-
-
-def _normalized(x: NamedArray, norm: Norm | None) -> NamedArray:
-    return x if norm is None else norm(x)
+        x = x.astype(context.policy.activations)
+        return x, None if self.layer_embedding is None else self.layer_embedding(tokens, x, context)

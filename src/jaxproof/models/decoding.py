@@ -26,16 +26,24 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import Architecture, is_matrix
+from jaxproof.models.architecture import (
+    Architecture,
+    DeltaNetSpec,
+    HeadsSpec,
+    is_block_matrix,
+    is_matrix,
+)
+from jaxproof.models.block import Memory
 from jaxproof.models.compilation import CompilerOptions, compiler_options
 from jaxproof.models.context import AxisNames, DtypePolicy, ForwardContext, Precision
 from jaxproof.models.decoder import Decoder
+from jaxproof.models.delta_net import DeltaNetCache
 from jaxproof.models.kv_cache import KVCache
 from jaxproof.models.layers import Weights
 from jaxproof.models.rope import Span
 from jaxproof.models.stack import unstack
 
-Caches = list[KVCache]  # One for each layer.
+Caches = dict[int, KVCache | DeltaNetCache]  # By layer, but for those that read another's.
 
 # More rows than this go to the platform's matmul kernel, which shares each load among them.
 _MAX_MATVEC_ROWS = {"cpu": 4, "gpu": 1, "cuda": 1}
@@ -74,7 +82,7 @@ class CachedDecoder:
         self, architecture: Architecture, weights: Weights, precision: Precision | None = None
     ):
         # An adapter may bring float32 embeddings, so a projection stands for the model.
-        name = f"{architecture.layer_groups()[0].name}.attention.output.weight"
+        name = next(filter(is_block_matrix, architecture.weight_axes()))
         matrix = jnp.asarray(weights[name].array)
         self.architecture = architecture
         self.precision = precision or ("bfloat16" if matrix.dtype == "bfloat16" else "float32")
@@ -96,8 +104,13 @@ class CachedDecoder:
         return stages.run(self._decoder, self._layers, chunk, caches)
 
     def empty_caches(self, batch: int, slots: int) -> Caches:
-        empty = partial(KVCache.empty, self.architecture, batch, slots, self.precision)
-        return [empty(self.placement) for _ in range(self.architecture.layers)]
+        def empty(spec: HeadsSpec | DeltaNetSpec) -> KVCache | DeltaNetCache:
+            if isinstance(spec, DeltaNetSpec):
+                return DeltaNetCache.empty(spec, batch, self.precision, self.placement)
+            return KVCache.empty(spec, batch, slots, self.precision, self.placement)
+
+        groups = enumerate(self.architecture.group_of_each_layer())
+        return {layer: empty(group.attention) for layer, group in groups if group.kv_from is None}
 
     def _views(self, stacked: jax.Array) -> list[jax.Array]:
         """On a CPU, NumPy and JAX share memory in both directions, so this copies nothing."""
@@ -119,16 +132,19 @@ class _Layer(NamedTuple):
 
     structure: Any
     arrays: list[jax.Array]
+    cache: int  # The layer whose cache it uses.
 
 
 def _split_layers(decoder: Decoder, split: Callable[[Any], Any] = jnp.unstack) -> list[_Layer]:
-    layers = []
-    for blocks in decoder.groups:
-        indices = hax.named(jnp.array(blocks.group.layers), "layer")
-        for layer in unstack((blocks, indices), split):
+    layers = {}
+    for blocks in decoder.blocks.values():
+        group = blocks.group
+        indices = hax.named(jnp.array(group.layers), "layer")
+        for index, layer in zip(group.layers, unstack((blocks, indices), split), strict=True):
             arrays, structure = jax.tree.flatten(layer)
-            layers.append(_Layer(structure, arrays))
-    return layers
+            cache = decoder.blocks[group.kv_from].group.layers[-1] if group.kv_from else index
+            layers[index] = _Layer(structure, arrays, cache)
+    return [layers[index] for index in sorted(layers)]
 
 
 class _Stages:
@@ -144,22 +160,24 @@ class _Stages:
     def run(
         self, decoder: Decoder, layers: list[_Layer], chunk: Chunk, caches: Caches
     ) -> tuple[jax.Array, Caches]:
-        x, span = self._embed(decoder, chunk)
-        filled = []
-        for layer, cache in zip(layers, caches, strict=True):
-            x, cache = self._block(layer.structure, layer.arrays, x, span, cache)
-            filled.append(cache)
-        return self._head(decoder, x, chunk.end - chunk.start), filled
+        x, layer_inputs, span = self._embed(decoder, chunk)
+        caches = dict(caches)
+        for index, (structure, arrays, cache) in enumerate(layers):
+            own_input = layer_inputs and layer_inputs[index]
+            x, caches[cache] = self._block(structure, arrays, x, span, caches[cache], own_input)
+        return self._head(decoder, x, chunk.end - chunk.start), caches
 
 
-def _embed(context: ForwardContext, decoder: Decoder, chunk: Chunk) -> tuple[NamedArray, Span]:
+def _embed(
+    context: ForwardContext, decoder: Decoder, chunk: Chunk
+) -> tuple[NamedArray, list[NamedArray] | None, Span]:
     padding = jnp.asarray(chunk.padding)[:, None]
     slots = chunk.start + jnp.arange(chunk.tokens.shape[1])
     # As in a packed row, each position 0 starts an example, so nothing attends to the padding.
     positions = jnp.maximum(slots - padding, 0)
     axes = ("batch", "position")
     span = Span(chunk.start, (chunk.end - padding)[..., None], hax.named(positions, axes))
-    return decoder.embed(hax.named(chunk.tokens, axes), context, span), span
+    return *decoder.embed(hax.named(chunk.tokens, axes), context, span), span
 
 
 def _block(
@@ -168,10 +186,11 @@ def _block(
     arrays: list[jax.Array],
     x: NamedArray,
     span: Span,
-    cache: KVCache,
-) -> tuple[NamedArray, KVCache]:
+    cache: Memory,
+    layer_input: NamedArray | None,
+) -> tuple[NamedArray, Memory]:
     block, layer = jax.tree.unflatten(structure, arrays)
-    x, _, cache = block(x, layer.array, context, span, cache)
+    x, _, cache = block(x, layer.array, context, span, cache, layer_input)
     return x, cache
 
 

@@ -27,11 +27,19 @@ _ROUTER_AXES = ("batch", "position", "choice")
 
 
 def mixture_of_experts(
-    spec: ExpertsSpec, x: NamedArray, weights: Weights, name: str, context: ForwardContext
+    spec: ExpertsSpec,
+    x: NamedArray,
+    weights: Weights,
+    name: str,
+    context: ForwardContext,
+    router_input: NamedArray | None = None,
 ) -> tuple[NamedArray, Auxiliary]:
     """Each token's `spec.active` likeliest experts, weighted by the router. None is dropped."""
+    routed = x if router_input is None else router_input
     # In float32, since bfloat16 logits would often tie.
-    logits = context.matmul(x, weights[f"{name}.router.weight"], _ROUTER_AXES, jnp.float32).array
+    logits = context.matmul(
+        routed, weights[f"{name}.router.weight"], _ROUTER_AXES, jnp.float32
+    ).array
     if spec.bias:
         logits = logits + weights[f"{name}.router.bias"].array
     probabilities = jax.nn.softmax(logits)
@@ -39,6 +47,8 @@ def mixture_of_experts(
     gates = jnp.where(chosen, probabilities, 0.0)
     if spec.normalized:
         gates = gates / gates.sum(-1, keepdims=True)
+    if (scale := weights.get(f"{name}.expert_scale.weight")) is not None:
+        gates = gates * scale.array
 
     prefix = f"{name}.experts."
     experts = {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}

@@ -7,6 +7,7 @@ Its computation is registered here for the spec's type, as `mlp` is. They are ap
 
 from collections.abc import Callable
 from functools import partial, singledispatch
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +17,13 @@ from jaxproof.models.architecture import Activation, FeedForwardSpec, MlpSpec
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.layers import Linear, Weights
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
 Auxiliary = dict[str, NamedArray]
 """Outputs beside the hidden state, by name, such as a router's load-balancing loss."""
 
-_ACTIVATIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
+ACTIVATIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_new": partial(jax.nn.gelu, approximate=True),
     "gelu_fast": partial(jax.nn.gelu, approximate=True),
@@ -60,12 +64,16 @@ def activate(
     """`act(up)`, or with a gate `act(gate) * up`. It computes in float32, and keeps the dtype."""
 
     def act(x: NamedArray) -> NamedArray:
-        return jax.tree.map(_ACTIVATIONS[activation], x.astype(jnp.float32))
+        return jax.tree.map(ACTIVATIONS[activation], x.astype(jnp.float32))
 
     def hidden(up: NamedArray, gate: NamedArray | None) -> NamedArray:
         return (act(up) if gate is None else act(gate) * up).astype(up.dtype)
 
-    # The backward pass redoes this from the matmuls' results, the widest arrays of a block. Between
-    # unrolled layers, XLA would undo that and save the intermediates, unless it is prevented.
-    is_unrolled = context.unroll and not context.rematerialize
-    return jax.checkpoint(hidden, prevent_cse=is_unrolled)(up, gate)
+    # Or the backward pass would save more of the widest arrays of a block.
+    return recomputed_in(context, hidden)(up, gate)
+
+
+def recomputed_in(context: ForwardContext, function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`function`, which the backward pass runs again rather than save its intermediates."""
+    # Between unrolled layers, XLA would merge the two runs, unless it is prevented.
+    return jax.checkpoint(function, prevent_cse=context.unroll and not context.rematerialize)

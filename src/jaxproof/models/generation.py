@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from jaxproof.io.errors import JaxproofError
 from jaxproof.models.decoding import CachedDecoder, Caches, Chunk
+from jaxproof.models.kv_cache import KVCache
 from jaxproof.models.sampling import NOT_FINITE, Sampling
 
 # Every shape is a compilation, so there are few. A prompt is read in chunks of one of these widths,
@@ -89,7 +90,7 @@ class Generator:
                 logits, caches = decode(tokens, caches)
             end += 1
         if len(rows) == 1:
-            self._kept = _Kept(rows[0][:-1], caches)
+            self._kept = _Kept(rows[0] if is_ahead else rows[0][:-1], caches)
 
     def _prefill(
         self,
@@ -127,8 +128,10 @@ class Generator:
             if longest > rotary.original_positions:  # The keys' angles then depend on the length.
                 return 0, kept.caches
         # The prompt's last token is always run, for its logits.
-        matches = map(operator.eq, kept.tokens, rows[0][:-1])
-        return sum(takewhile(bool, matches)), kept.caches
+        common = sum(takewhile(bool, map(operator.eq, kept.tokens, rows[0][:-1])))
+        # A recurrent state can't go back to an earlier token.
+        can_rewind = all(isinstance(cache, KVCache) for cache in kept.caches.values())
+        return common if can_rewind or common == len(kept.tokens) else 0, kept.caches
 
     def _outgrows_cache(self, length: int) -> bool:
         """Whether the cache has to be recomputed when a row of this length gets another token.
@@ -168,9 +171,11 @@ def _sample(
 
 def _grown(caches: Caches, slots: int) -> Caches:
     """The caches, with at least this many slots."""
-    if slots <= caches[0].slots:
-        return caches
-    return [cache.grown(_power_of_two(slots)) for cache in caches]
+    return caches | {
+        layer: cache.grown(_power_of_two(slots))
+        for layer, cache in caches.items()
+        if isinstance(cache, KVCache) and cache.slots < slots
+    }
 
 
 def _power_of_two(count: int) -> int:

@@ -12,7 +12,7 @@ from jaxproof.models.architecture import Architecture, is_matrix
 HostWeights = Iterator[tuple[str, NDArray[Any]]]
 """A model's weights by name, one at a time, so that host memory never holds them all."""
 
-_INTO_RESIDUAL = ("attention.output.weight", "mlp.down.weight", "experts.down.weight")
+_INTO_RESIDUAL = (".output.weight", ".down.weight")
 
 
 def random_weights(architecture: Architecture, *, deviation: float, seed: int) -> HostWeights:
@@ -25,9 +25,12 @@ def random_weights(architecture: Architecture, *, deviation: float, seed: int) -
     random = np.random.RandomState(seed)
     for name, axes in architecture.weight_axes().items():
         shape = tuple(axes.values())
-        if is_matrix(name):
+        if is_matrix(name) or name.endswith("convolution.weight"):
             depth = 2 * architecture.layers if name.endswith(_INTO_RESIDUAL) else 1
             yield name, random.normal(0, deviation / math.sqrt(depth), shape).astype(np.float32)
+        elif name.endswith("log_decay.weight"):  # As in transformers, the heads differ in memory.
+            yield name, np.log(random.uniform(0.01, 16, shape)).astype(np.float32)
+        elif name.endswith("norm.weight"):
+            yield name, np.full(shape, 1 - architecture.norm_offset, np.float32)
         else:
-            value = 0 if name.endswith((".bias", "sinks.weight")) else 1 - architecture.norm_offset
-            yield name, np.full(shape, value, np.float32)
+            yield name, np.full(shape, name.endswith("scale.weight"), np.float32)

@@ -9,10 +9,17 @@ from haliax import NamedArray
 from jax.sharding import Sharding
 from jax.typing import DTypeLike
 
-from jaxproof.models.architecture import Architecture
+from jaxproof.models.architecture import HeadsSpec
 
 # Each ends in the axis that attention sums over, or a CPU would transpose it for every token.
 _AXES = (("batch", "kv_head", "source", "head"), ("batch", "kv_head", "head", "source"))
+
+
+class KeysAndValues(NamedTuple):
+    """Each is [batch, source, kv_head, head], in any order."""
+
+    key: NamedArray
+    value: NamedArray
 
 
 class KVCache(NamedTuple):
@@ -27,10 +34,9 @@ class KVCache(NamedTuple):
 
     @classmethod
     def empty(
-        cls, architecture: Architecture, batch: int, slots: int, dtype: DTypeLike, device: Sharding
+        cls, spec: HeadsSpec, batch: int, slots: int, dtype: DTypeLike, device: Sharding
     ) -> Self:
-        heads = {"kv_head": architecture.kv_heads, "head": architecture.head_size}
-        sizes = heads | {"batch": batch, "source": slots}
+        sizes = {"batch": batch, "source": slots, "kv_head": spec.kv_heads, "head": spec.size}
         shapes = ([sizes[name] for name in axes] for axes in _AXES)
         return cls(*(jnp.zeros(shape, dtype, device=device) for shape in shapes))
 
@@ -57,6 +63,5 @@ class KVCache(NamedTuple):
         # Without the barrier, XLA repeats the update for each reader, on a copy of the cache.
         return jax.lax.optimization_barrier(type(self)(*map(put, self, (key, value), _AXES)))
 
-    def read(self) -> tuple[NamedArray, NamedArray]:
-        keys, values = map(hax.named, self, _AXES)
-        return keys, values
+    def read(self) -> KeysAndValues:
+        return KeysAndValues(*map(hax.named, self, _AXES))

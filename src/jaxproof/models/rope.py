@@ -54,6 +54,8 @@ def _frequencies(
     """transformers' `inv_freq`: each pair's angle per position, once there are `length` tokens."""
     pairs = np.arange(0, size, 2)
     unscaled = rotary.theta ** -(pairs / size)
+    if rotary.pairs is not None:
+        unscaled[rotary.pairs :] = 0
     match rotary.scaling:
         case "default":
             return unscaled

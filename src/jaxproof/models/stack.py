@@ -4,68 +4,49 @@ A loop (`scan`) compiles one block, so depth adds no compile time. But it copies
 that the backward pass needs into a stack, and out of it again. Unrolled layers leave them in place.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import haliax as hax
 import jax
 import jax.numpy as jnp
+from haliax import NamedArray
 from haliax.util import is_named_array
 
 from jaxproof.compat import axis_names
 from jaxproof.models.context import KEPT, ForwardContext
 
-_Carry = TypeVar("_Carry")
+_Apply = Callable[[NamedArray, Any], tuple[NamedArray, Any]]
+_Stacks = Mapping[str, Any]  # For each layer group, a tree of arrays whose first axis is `layer`.
+
+_map = partial(jax.tree.map, is_leaf=is_named_array)
 
 
 def over_layers(
-    apply: Callable[[_Carry, Any], tuple[_Carry, Any]],
-    carry: _Carry,
-    stacked: Any,
-    context: ForwardContext,
-) -> tuple[_Carry, Any]:
-    """`hax.scan` over `layer`, with the context's unrolling and activation checkpointing."""
+    apply: _Apply, x: NamedArray, stacks: _Stacks, order: list[str], context: ForwardContext
+) -> tuple[NamedArray, _Stacks]:
+    """`x, output = apply(x, layer)` for each layer, taken from the stack that `order` names.
+
+    It has the context's unrolling and activation checkpointing. The outputs are stacked by group.
+    """
     if context.rematerialize:
         kept = jax.checkpoint_policies.save_only_these_names(KEPT)
         policy = kept if context.rematerialize == "selective" else None
         # Outside a loop, XLA would merge the recomputation with the forward pass if we let it.
         apply = jax.checkpoint(apply, policy=policy, prevent_cse=context.unroll)
     if not context.unroll:
-        leaves = jax.tree.leaves(stacked, is_leaf=is_named_array)
-        if any("expert" in axis_names(leaf) for leaf in leaves):
-            return _scan_in_place(apply, carry, stacked)
-        return hax.scan(apply, "layer")(carry, stacked)
+        return _scan_groups(apply, order, x, stacks)
 
     traced_once = jax.jit(apply)
-    outputs = []
-    for layer in unstack(stacked):
-        carry, output = traced_once(carry, layer)
-        outputs.append(output)
-    return carry, jax.tree.map(
-        lambda *each: hax.stack("layer", each), *outputs, is_leaf=is_named_array
-    )
-
-
-def _scan_in_place(
-    apply: Callable[[_Carry, Any], tuple[_Carry, Any]], carry: _Carry, stacked: Any
-) -> tuple[_Carry, Any]:
-    """`hax.scan`, but the backward pass reads the weights from `stacked` itself.
-
-    Haliax tags each slice for checkpointing. JAX then takes it for a new value, and saves a second
-    stack of them all, for which experts are far too large.
-    """
-    leaves, structure = jax.tree.flatten(stacked, is_leaf=is_named_array)
-    output_axes = {}
-
-    def body(carry: _Carry, arrays: list[jax.Array]) -> tuple[_Carry, dict[str, jax.Array]]:
-        sliced = [hax.named(x, leaf.axes[1:]) for x, leaf in zip(arrays, leaves, strict=True)]
-        carry, outputs = apply(carry, jax.tree.unflatten(structure, sliced))
-        output_axes.update({name: axis_names(output) for name, output in outputs.items()})
-        return carry, {name: output.array for name, output in outputs.items()}
-
-    with jax.named_scope("scan(layer)"):
-        carry, outputs = jax.lax.scan(body, carry, [leaf.array for leaf in leaves])
-    return carry, {name: hax.named(x, ("layer", *output_axes[name])) for name, x in outputs.items()}
+    layers = {name: iter(unstack(stack)) for name, stack in stacks.items()}
+    outputs: dict[str, list[Any]] = {name: [] for name in stacks}
+    for name in order:
+        x, output = traced_once(x, next(layers[name]))
+        outputs[name].append(output)
+    return x, _joined(hax.stack, outputs)
 
 
 def unstack(stacked: Any, split: Callable[[Any], Any] = jnp.unstack) -> list[Any]:
@@ -74,3 +55,57 @@ def unstack(stacked: Any, split: Callable[[Any], Any] = jnp.unstack) -> list[Any
     # The gradient of `unstack` is one concatenation. That of indexing is a sum of padded arrays.
     pieces = [[hax.named(x, leaf.axes[1:]) for x in split(leaf.array)] for leaf in leaves]
     return [jax.tree.unflatten(structure, layer) for layer in zip(*pieces, strict=True)]
+
+
+def _scan_groups(
+    apply: _Apply, order: list[str], x: NamedArray, stacks: _Stacks
+) -> tuple[NamedArray, _Stacks]:
+    """A loop for each run of one group's layers, within a loop over any cycle that `order` has."""
+    count = len(order)
+    period = next(n for n in range(1, count + 1) if order == order[:n] * (count // n))
+    if 1 < period < count:
+        axes = {
+            name: {"cycle": count // period, "layer": order[:period].count(name)} for name in stacks
+        }
+        cycles = {
+            name: _map(partial(hax.unflatten_axis, axis="layer", new_axes=axes[name]), stack)
+            for name, stack in stacks.items()
+        }
+        x, by_cycle = _scan(partial(_scan_groups, apply, order[:period]), x, cycles)
+        return x, _map(lambda each: each.flatten_axes(("cycle", "layer"), "layer"), by_cycle)
+
+    done = dict.fromkeys(stacks, 0)
+    outputs: dict[str, list[Any]] = {name: [] for name in stacks}
+    for name, run in groupby(order):
+        start, done[name] = done[name], done[name] + len(list(run))
+        x, output = _scan(
+            apply, x, _map(itemgetter(("layer", slice(start, done[name]))), stacks[name])
+        )
+        outputs[name].append(output)
+    return x, _joined(hax.concatenate, outputs)
+
+
+def _scan(apply: _Apply, x: NamedArray, stacked: Any) -> tuple[NamedArray, Any]:
+    """`hax.scan` along the first axis, but the backward pass reads the weights where they are.
+
+    Haliax tags each slice for checkpointing. JAX then takes it for a new value, and saves a second
+    stack of them all.
+    """
+    leaves, structure = jax.tree.flatten(stacked, is_leaf=is_named_array)
+    axis = axis_names(leaves[0])[0]
+    like = None  # One step's outputs, for their axes.
+
+    def body(x: NamedArray, arrays: list[jax.Array]) -> tuple[NamedArray, Any]:
+        nonlocal like
+        sliced = [hax.named(each, leaf.axes[1:]) for each, leaf in zip(arrays, leaves, strict=True)]
+        x, like = apply(x, jax.tree.unflatten(structure, sliced))
+        return x, _map(lambda output: output.array, like)
+
+    with jax.named_scope(f"scan({axis})"):
+        x, outputs = jax.lax.scan(body, x, [leaf.array for leaf in leaves])
+    return x, _map(lambda one, each: hax.named(each, (axis, *axis_names(one))), like, outputs)
+
+
+def _joined(join: Callable[..., NamedArray], outputs: Mapping[str, list[Any]]) -> _Stacks:
+    """Each group's outputs, stacked or concatenated along `layer`."""
+    return {name: _map(lambda *each: join("layer", each), *own) for name, own in outputs.items()}

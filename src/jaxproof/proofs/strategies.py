@@ -234,6 +234,53 @@ _gpt_oss = {
     "sliding_window": _windows,
     "layer_types": _layer_types,
 }
+_qwen3_5 = {
+    **_gqa,
+    "num_hidden_layers": st.just(4),
+    # With less, the norm of a small head's near-zero output magnifies torch's own rounding.
+    "rms_norm_eps": st.just(1e-2),
+    "full_attention_interval": _one_of(2, 3),  # A cycle of both kinds of layer, and none.
+    "attention_bias": st.booleans(),
+    "partial_rotary_factor": st.just(0.5),
+    "rope_scaling": _one_of(None, {"rope_type": "linear", "factor": 2.0}),
+    "linear_num_key_heads": _one_of(1, 2),
+    "linear_num_value_heads": _one_of(2, 4),
+    "linear_key_head_dim": st.just(6),
+    "linear_value_head_dim": st.just(4),
+    "linear_conv_kernel_dim": _one_of(2, 4),
+}
+_gemma4 = {
+    **_rotary,
+    "num_hidden_layers": st.just(4),
+    "layer_types": st.just(["sliding_attention", "full_attention"] * 2),
+    "sliding_window": _windows,
+    "num_key_value_heads": st.just(2),
+    "num_global_key_value_heads": st.just(1),
+    "head_dim": st.just(6),
+    "global_head_dim": st.just(12),
+    "rms_norm_eps": _epsilons,
+    "rope_parameters": st.just(
+        {
+            "sliding_attention": {"rope_type": "default", "rope_theta": 8.0},
+            "full_attention": {
+                "rope_type": "proportional",
+                "rope_theta": 50.0,
+                "partial_rotary_factor": 0.5,
+            },
+        }
+    ),
+    "final_logit_softcapping": _one_of(None, 2.0),
+    "attention_k_eq_v": st.booleans(),
+    "vocab_size_per_layer_input": st.just(37),
+    "use_double_wide_mlp": st.booleans(),
+    # These are all on, so that one case's gradients cover them.
+    "hidden_size_per_layer_input": st.just(4),
+    "num_kv_shared_layers": st.just(2),
+    "enable_moe_block": st.just(True),
+    "num_experts": st.just(4),
+    "top_k_experts": st.just(2),
+    "moe_intermediate_size": st.just(8),
+}
 
 TRAINED: dict[str, st.SearchStrategy[Settings]] = {"gpt2": _gpt2, "llama": _llama}
 """The families that the proofs of training draw. The training loop treats every family alike."""
@@ -256,6 +303,8 @@ FAMILIES: dict[str, st.SearchStrategy[Settings]] = TRAINED | {
     "mixtral": st.fixed_dictionaries(_mixtral),
     "qwen3_moe": st.fixed_dictionaries(_qwen3_moe),
     "gpt_oss": st.fixed_dictionaries(_gpt_oss),
+    "qwen3_5_text": st.fixed_dictionaries(_qwen3_5),
+    "gemma4_text": st.fixed_dictionaries(_gemma4),
 }
 """For each `model_type`, the other settings of a config.json."""
 

@@ -19,7 +19,8 @@ from jaxproof.proofs import strategies
 from jaxproof.proofs.cases import Case
 from jaxproof.proofs.support import arbitrary_bits, assert_identical, scratch
 
-_NEW_IN_VERSION_5 = ("ministral3",)  # The families that transformers 4 lacks.
+# The families that transformers 4 lacks.
+_NEW_IN_VERSION_5 = ("ministral3", "qwen3_5_text", "gemma4_text")
 
 
 def test_models_that_transformers_saved(case: Case, exports: Path) -> None:

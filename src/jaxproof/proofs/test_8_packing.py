@@ -17,7 +17,7 @@ from jaxproof.training.evaluation import forward_step, summed_loss
 EXAMPLES = 12
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gemma2", "qwen3_5_text"])
 def test_packing_changes_no_loss(family: str, pytestconfig: pytest.Config) -> None:
     random = np.random.RandomState(zlib.crc32(family.encode()))
     source = open_source(str(Case(pytestconfig.getoption("corpus") / f"{family}-0").model))

@@ -13,7 +13,7 @@ import optax
 from haliax import NamedArray
 
 from jaxproof.config.schema import OptimizerConfig
-from jaxproof.models.architecture import is_block_matrix, is_matrix
+from jaxproof.models.architecture import is_block_matrix, is_constant, is_matrix
 from jaxproof.models.layers import Weights
 
 States = dict[str, optax.OptState]
@@ -114,7 +114,7 @@ class Optimizer:
             case "projections":
                 return is_block_matrix(name) or name == "output_embedding.weight"
             case "all":
-                return True
+                return not is_constant(name)
 
 
 def _clipped(limit: float, gradients: Weights, _: object) -> Weights:

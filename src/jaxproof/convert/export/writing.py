@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from jaxproof.convert import layout
 from jaxproof.convert.assets import ModelAssets
 from jaxproof.convert.export import destinations
-from jaxproof.convert.families import multimodal
 from jaxproof.convert.families.base import Family
 from jaxproof.convert.layout import mismatch_table
 from jaxproof.convert.loading import ModelSource
@@ -110,11 +109,11 @@ def _with_others(
     model: Model | ModelSource, text: list[StoredTensor], dtype: str | None
 ) -> list[StoredTensor]:
     """The text model's tensors, and a multimodal model's others, as its files name them."""
-    if model.assets.hf_config.wrapper is None:
+    if (wrapper := model.assets.hf_config.wrapper) is None:
         return text
     others = _as_type(model.other_tensors(), dtype)
     names = [tensor.name for tensor in others]
-    return [replace(t, name=multimodal.name_in_files(t.name, names)) for t in text] + others
+    return [replace(t, name=wrapper.name_in_files(t.name, names)) for t in text] + others
 
 
 def _merged_weights(model: Model | ModelSource) -> _WeightArrays:

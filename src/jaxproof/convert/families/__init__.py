@@ -10,6 +10,7 @@ from jaxproof.convert.families.base import Family
 from jaxproof.convert.families.gemma import Gemma
 from jaxproof.convert.families.gemma2 import Gemma2
 from jaxproof.convert.families.gemma3 import Gemma3
+from jaxproof.convert.families.gemma4 import Gemma4
 from jaxproof.convert.families.gpt2 import Gpt2
 from jaxproof.convert.families.gpt_neox import GptNeoX
 from jaxproof.convert.families.gpt_oss import GptOss
@@ -26,6 +27,7 @@ from jaxproof.convert.families.phi import Phi
 from jaxproof.convert.families.phi3 import Phi3
 from jaxproof.convert.families.qwen2 import Qwen2
 from jaxproof.convert.families.qwen3 import Qwen3
+from jaxproof.convert.families.qwen3_5 import Qwen35
 from jaxproof.convert.families.qwen3_moe import Qwen3Moe
 from jaxproof.convert.families.rope import ORIGINAL_LENGTH, RotaryFamily
 from jaxproof.convert.families.smollm3 import SmolLm3
@@ -37,6 +39,7 @@ FAMILIES: dict[str, type[Family]] = {
     for family in (
         *(Gpt2, Llama, GptNeoX, Mistral, Qwen2, Qwen3, Gemma, Gemma2, Gemma3, Phi, Phi3),
         *(SmolLm3, Olmo2, Olmo3, Granite, Ministral3, Mixtral, Qwen3Moe, GptOss),
+        *(Qwen35, Gemma4),
     )
 }
 
@@ -103,9 +106,10 @@ def config_differences(asked: Family, stored: Family) -> list[str]:
 
 
 def _shapes(hf_config: Family) -> object:
-    """The head size counts too, though the `heads` axis only has its product with their number."""
+    """A head's size counts too, though no axis has it, and so does which layers have what."""
     architecture = hf_config.architecture()
-    return architecture.weight_axes(), architecture.head_size
+    kinds = [(group.name, group.attention.size) for group in architecture.group_of_each_layer()]
+    return architecture.weight_axes(), kinds
 
 
 def _family(name: Any, config: Mapping[str, Any], origin: object) -> type[Family]:

@@ -106,6 +106,10 @@ class Family(BaseModel):
         wrapped._wrapper = wrapper
         return wrapped
 
+    def passes_through(self, tensor: str) -> bool:
+        """Whether a tensor is one that we don't compute with, and export as it came."""
+        return self.wrapper is not None and self.wrapper.is_other_tensor(tensor)
+
     def tensor_table(self) -> tuple[TorchModule, ...]:
         """`modules`, under the names that they have within any wrapper."""
         if self.wrapper is None:

@@ -1,7 +1,6 @@
 """The base of the families whose feed-forward is a mixture of experts."""
 
 from dataclasses import replace
-from itertools import groupby
 from typing import Annotated
 
 from pydantic import Field
@@ -9,7 +8,7 @@ from pydantic import Field
 from jaxproof.convert.families.base import TorchModule
 from jaxproof.convert.families.llama import LlamaLike, in_block
 from jaxproof.io.validation import Count, Number, Rate
-from jaxproof.models.architecture import BLOCKS, Architecture, ExpertsSpec, LayerGroup
+from jaxproof.models.architecture import Architecture, ExpertsSpec
 
 GATE, UP, DOWN = (f"mlp.experts.{name}" for name in ("gate", "up", "down"))
 
@@ -44,13 +43,11 @@ class ExpertsFamily(LlamaLike):
                 f"num_experts_per_tok ({experts.active}) is more than the {experts.experts} experts"
             )
         (whole,) = dense.layer_groups()
-        if dense_layers.issuperset(whole.layers):
+        sparse = tuple(layer for layer in whole.layers if layer not in dense_layers)
+        if not sparse:
             return dense
-        groups = []
-        for is_dense, run in groupby(whole.layers, key=dense_layers.__contains__):
-            layers = list(run)
-            name = BLOCKS if len(layers) == dense.layers else f"{BLOCKS}.from_{layers[0]}"
-            feed_forward = whole.feed_forward if is_dense else experts
-            groups.append(LayerGroup(name, range(layers[0], layers[-1] + 1), feed_forward))
+        groups = [replace(whole, feed_forward=experts)]
+        if others := tuple(layer for layer in whole.layers if layer in dense_layers):
+            groups = [whole.part("dense", others), groups[0].part("sparse", sparse)]
         balancing = self.router_aux_loss_coef if self.output_router_logits else 0.0
         return replace(dense, groups=tuple(groups), balancing=balancing)

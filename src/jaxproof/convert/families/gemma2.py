@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from jaxproof.convert.families.gemma import GemmaLike
-from jaxproof.convert.families.llama import LayerType, in_block
+from jaxproof.convert.families.llama import LayerType, all_but_every, in_block
 from jaxproof.io.validation import Count, Positive
 from jaxproof.models.architecture import Activation, Architecture
 
@@ -37,7 +37,7 @@ class Gemma2(GemmaLike):
         return 2
 
     def architecture(self) -> Architecture:
-        windowed = self.all_but_every(self.window_period())
+        windowed = all_but_every(self.window_period(), self.num_hidden_layers)
         return replace(
             self.gemma_architecture(self.hidden_activation),
             post_norms=True,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import model_validator
 
 from jaxproof.convert.families.experts import DOWN, GATE, UP, ExpertsFamily, parameter
-from jaxproof.convert.families.llama import LayerType, in_block
+from jaxproof.convert.families.llama import LayerType, all_but_every, in_block
 from jaxproof.convert.families.rope import ORIGINAL_LENGTH
 from jaxproof.io.validation import Count, Positive
 from jaxproof.models.architecture import Architecture, ExpertsSpec
@@ -72,7 +72,9 @@ class GptOss(ExpertsFamily):
             ),  # x * sigmoid(1.702 x), whatever `hidden_act` is.
             attention_bias=self.attention_bias,
             attention_sinks=True,
-            window=self.window(self.sliding_window, self.layer_types, self.all_but_every(2)),
+            window=self.window(
+                self.sliding_window, self.layer_types, all_but_every(2, self.num_hidden_layers)
+            ),
         )
         experts = ExpertsSpec(
             experts=self.num_local_experts,

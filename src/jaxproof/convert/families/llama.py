@@ -19,6 +19,18 @@ def in_block(name: str, *parts: str) -> TorchModule:
     return TorchModule(f"model.layers.{{layer}}.{name}", tuple(f"blocks.{part}" for part in parts))
 
 
+def all_but_every(period: int, count: int) -> list[int]:
+    """`count` layers, without the last of each `period`."""
+    return [layer for layer in range(count) if (layer + 1) % period]
+
+
+def layers_of_type(kind: str, types: Sequence[str], count: int) -> list[int]:
+    """The layers that `layer_types` marks as `kind`."""
+    if len(types) != count:
+        raise ValueError(f"layer_types has {len(types)} entries for {count} layers")
+    return [layer for layer in range(count) if types[layer] == kind]
+
+
 class LlamaLike(RotaryFamily):
     """RMSNorm, RoPE, GQA and a SwiGLU MLP. A subclass replaces what it does differently."""
 
@@ -79,10 +91,6 @@ class LlamaLike(RotaryFamily):
         architecture = self.architecture()
         return {"head_dim": architecture.head_size, "num_key_value_heads": architecture.kv_heads}
 
-    def all_but_every(self, period: int) -> list[int]:
-        """The layers, without the last of each `period`."""
-        return [layer for layer in range(self.num_hidden_layers) if (layer + 1) % period]
-
     def window(
         self,
         size: int | None,
@@ -93,10 +101,7 @@ class LlamaLike(RotaryFamily):
         if layer_types is None:
             layers = tuple(default_layers)
             return Window(size=size, layers=layers) if size and layers else None
-        count = len(layer_types)
-        if count != self.num_hidden_layers:
-            raise ValueError(f"layer_types has {count} entries for {self.num_hidden_layers} layers")
-        marked = [layer for layer, kind in enumerate(layer_types) if kind == "sliding_attention"]
+        marked = layers_of_type("sliding_attention", layer_types, self.num_hidden_layers)
         if marked and not size:
             raise ValueError("layer_types has sliding_attention, but no sliding_window is in use")
         return self.window(size, None, marked)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from jaxproof.convert.families.llama import LlamaLike
-from jaxproof.convert.families.rope import ORIGINAL_LENGTH, RopeScaling
+from jaxproof.convert.families.rope import ORIGINAL_LENGTH, RopeScaling, in_version_5
 from jaxproof.io.validation import Count, Number, Positive, Rate
 from jaxproof.models.architecture import Activation, Architecture, QueryScaling
 
@@ -65,6 +65,4 @@ class Ministral3(LlamaLike):
         )
 
     def respelled(self, config: dict[str, Any]) -> dict[str, Any]:
-        """transformers 4 lacks this family, so other loaders know only version 5's spelling."""
-        rope = config.pop("rope_scaling") | {"rope_theta": config.pop("rope_theta")}
-        return config | {"rope_parameters": rope}
+        return in_version_5(config)

@@ -13,23 +13,39 @@ TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 # Where transformers keeps the text model in memory. PEFT's names and our tensor table follow this.
 TEXT_MODEL = "model.language_model."
-# Published files have an older layout, which transformers still reads and writes.
+# Gemma 3 and Mistral 3 are published in an older layout, which transformers still writes.
 _TEXT_MODEL_IN_FILES = "language_model.model."
 _HEAD_IN_FILES = "language_model.lm_head."
-_ANY_TEXT_MODEL = re.compile(r"^(model\.)?language_model\.(model\.)?")
-_OTHER_MODULE = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.")
+_ANY_TEXT_MODEL = re.compile(r"^((model\.)?language_model\.(model\.)?|model\.)")
 _TIED = "tie_word_embeddings"
 
 
 class _Kind(NamedTuple):
     torch_class: str
     text_families: tuple[str, ...]  # The first is the default.
-    ignored: str  # A setting that transformers applies to the text model only when it is alone.
+    others: tuple[str, ...]  # The modules beside the text model.
+    ignored: str = (
+        ""  # A setting that transformers applies to the text model only when it is alone.
+    )
+    is_tied: bool = True  # transformers' default for the outer `tie_word_embeddings`.
 
 
+_LLAVA = ("vision_tower", "multi_modal_projector")
 WRAPPERS = {
-    "gemma3": _Kind("Gemma3ForConditionalGeneration", ("gemma3_text",), "final_logit_softcapping"),
-    "mistral3": _Kind("Mistral3ForConditionalGeneration", ("mistral", "ministral3"), "layer_types"),
+    "gemma3": _Kind(
+        "Gemma3ForConditionalGeneration", ("gemma3_text",), _LLAVA, "final_logit_softcapping"
+    ),
+    "mistral3": _Kind(
+        "Mistral3ForConditionalGeneration", ("mistral", "ministral3"), _LLAVA, "layer_types"
+    ),
+    "qwen3_5": _Kind(
+        "Qwen3_5ForConditionalGeneration", ("qwen3_5_text",), ("visual",), is_tied=False
+    ),
+    "gemma4": _Kind(
+        "Gemma4ForConditionalGeneration",
+        ("gemma4_text",),
+        ("vision_tower", "embed_vision", "audio_tower", "embed_audio"),
+    ),
 }
 
 
@@ -50,9 +66,9 @@ class Wrapper:
         for key in (*TOKEN_IDS, "quantization_config", "is_causal"):
             if outer.get(key) is not None:
                 text[key] = outer[key]
-        # An outer `true` is only transformers 5's default, which it writes for untied models too.
-        if outer.get(_TIED) is False:
-            text[_TIED] = False
+        # The outer default tells nothing: transformers 5 writes it whatever the text model says.
+        if outer.get(_TIED) is (not WRAPPERS[self.model_type].is_tied):
+            text[_TIED] = outer[_TIED]
         return text
 
     def problems(self, text: Any) -> list[str]:
@@ -78,21 +94,20 @@ class Wrapper:
         outer[TEXT_CONFIG] = {key: value for key, value in text.items() if key != "architectures"}
         return outer
 
+    def is_other_tensor(self, name: str) -> bool:
+        """Whether a tensor belongs to a module beside the text model, such as the vision tower."""
+        return name.removeprefix("model.").partition(".")[0] in WRAPPERS[self.model_type].others
 
-def is_other_tensor(name: str) -> bool:
-    """Whether a tensor belongs to the vision tower or its projector."""
-    return _OTHER_MODULE.match(name) is not None
+    def name_in_files(self, name: str, other_names: Collection[str]) -> str:
+        """The inverse of `name_in_memory`, for the layout that the other tensors are in."""
+        has_older_layout = WRAPPERS[self.model_type].others == _LLAVA
+        if not has_older_layout or any(other.startswith("model.") for other in other_names):
+            return name
+        return name.replace(TEXT_MODEL, _TEXT_MODEL_IN_FILES).replace("lm_head.", _HEAD_IN_FILES)
 
 
 def name_in_memory(name: str) -> str:
-    """A text tensor's name in the tensor table, given its name in either layout."""
+    """A text tensor's name in the tensor table, given its name in any layout."""
     if name.startswith(_HEAD_IN_FILES):
         return name.replace(_HEAD_IN_FILES, "lm_head.")
     return _ANY_TEXT_MODEL.sub(TEXT_MODEL, name)
-
-
-def name_in_files(name: str, other_names: Collection[str]) -> str:
-    """The inverse of `name_in_memory`, for the layout that the other tensors are in."""
-    if any(other.startswith("model.") for other in other_names):
-        return name
-    return name.replace(TEXT_MODEL, _TEXT_MODEL_IN_FILES).replace("lm_head.", _HEAD_IN_FILES)

@@ -20,7 +20,8 @@ def nearest_family(name: str, config: Mapping[str, Any], known: Collection[str])
     versions = sorted(family for family in known if _series(family) == near[0])
     # The newest that is no newer than the one asked for: qwen2 for qwen2_moe.
     asked = near[0] + name.removeprefix(_series(name))
-    return max((family for family in versions if family <= asked), default=versions[0])
+    older = (family for family in versions if family.removesuffix("_text") <= asked)
+    return max(older, default=versions[0])
 
 
 def _series(name: str) -> str:

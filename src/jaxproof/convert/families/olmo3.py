@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from jaxproof.convert.families.llama import LayerType
+from jaxproof.convert.families.llama import LayerType, all_but_every
 from jaxproof.convert.families.olmo2 import OlmoLike
 from jaxproof.convert.families.rope import flatten_layer_types
 from jaxproof.io.validation import Count, Positive
@@ -39,7 +39,9 @@ class Olmo3(OlmoLike):
         return self
 
     def architecture(self) -> Architecture:
-        window = self.window(self.sliding_window, self.layer_types, self.all_but_every(4))
+        window = self.window(
+            self.sliding_window, self.layer_types, all_but_every(4, self.num_hidden_layers)
+        )
         if window and self.rotary().scaling != "default":
             window = replace(window, rotary=Rotary(theta=self.rope_theta))
         return replace(super().architecture(), window=window)

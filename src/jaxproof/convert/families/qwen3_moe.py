@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from jaxproof.convert.families.experts import DOWN, FUSED_EXPERTS, GATE, UP, ExpertsFamily
-from jaxproof.convert.families.llama import in_block
+from jaxproof.convert.families.llama import all_but_every, in_block
 from jaxproof.convert.families.qwen3 import Qwen3
 from jaxproof.io.validation import Count, Integer
 from jaxproof.models.architecture import Activation, Architecture, ExpertsSpec
@@ -60,7 +60,7 @@ class Qwen3Moe(ExpertsFamily):
             normalized=self.norm_topk_prob,
         )
         dense_layers = [
-            *self.all_but_every(self.decoder_sparse_step),
+            *all_but_every(self.decoder_sparse_step, self.num_hidden_layers),
             *(self.mlp_only_layers or ()),
         ]
         return self.with_experts(dense, experts, frozenset(dense_layers))

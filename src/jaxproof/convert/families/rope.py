@@ -129,6 +129,15 @@ def flatten_layer_types(config: dict[str, Any], sliding_theta: str) -> dict[str,
     return config | {"rope_parameters": full}
 
 
+def in_version_5(config: dict[str, Any]) -> dict[str, Any]:
+    """For a family that transformers 4 lacks, so that other loaders know only 5's spelling."""
+    rope = config.pop("rope_scaling", None) or {"rope_type": "default"}
+    rope["rope_theta"] = config.pop("rope_theta")
+    if "partial_rotary_factor" in config:
+        rope["partial_rotary_factor"] = config["partial_rotary_factor"]
+    return config | {"rope_parameters": rope}
+
+
 class RotaryFamily(Family):
     """A family with RoPE.
 

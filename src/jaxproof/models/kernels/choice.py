@@ -1,8 +1,9 @@
 """Which attention kernel suits a job. Nothing here needs the device, so `plan` can ask too."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Final, Literal
+from dataclasses import dataclass, replace
+from typing import Final, Literal, Self
 
 from jax.sharding import NamedSharding
 
@@ -29,6 +30,11 @@ class AttentionKernel:
     layout: Callable[[Axes], NamedSharding] | None = None
     capability: tuple[int, int] | None = None  # An NVIDIA GPU's compute capability.
     deterministic: bool = True  # Whether it is compiled with XLA's deterministic operations.
+
+    def for_heads_of(self, size: int) -> Self:
+        """This kernel, unless these heads are too large for it, as Gemma 4's global ones are."""
+        fits = size <= _largest_head(self.name, self.capability)
+        return self if fits else replace(self, name=PORTABLE_KERNEL)
 
     @property
     def packs_by_offsets(self) -> bool:
@@ -78,11 +84,20 @@ def why_unsupported(name: KernelName, spec: AttentionSpec) -> str | None:
     reason = _why_not_cudnn(spec) if name == "cudnn" else _why_not_splash(spec)
     if reason is not None:
         return reason
+    size, largest = spec.architecture.head_size, _largest_head(name, spec.capability)
+    if size > largest:
+        return f"it needs a head size of at most {largest}, not {size}"
     if spec.architecture.attention_sinks:
         return "it does not support attention sinks"
     if spec.precision != "bfloat16":
         return f"it needs bfloat16, and train.precision is {spec.precision}"
     return None
+
+
+def _largest_head(name: KernelName, capability: tuple[int, int] | None) -> float:
+    if name == "cudnn":
+        return 256 if capability and capability[0] in (_HOPPER, _BLACKWELL) else 128
+    return 256 if name == "splash" else math.inf
 
 
 def _why_not_cudnn(spec: AttentionSpec) -> str | None:
@@ -92,12 +107,8 @@ def _why_not_cudnn(spec: AttentionSpec) -> str | None:
     if major < 8:
         return f"it needs compute capability 8.0, and this GPU has {major}.{minor}"
     architecture = spec.architecture
-    has_newer_kernels = major in (_HOPPER, _BLACKWELL)
-    largest = 256 if has_newer_kernels else 128
-    if architecture.head_size > largest:
-        return f"it needs a head size of at most {largest}, not {architecture.head_size}"
     has_cap = architecture.attention_cap is not None
-    if has_cap and not (has_newer_kernels and has_soft_caps()):
+    if has_cap and not (major in (_HOPPER, _BLACKWELL) and has_soft_caps()):
         return "this model's soft cap needs Hopper or later, JAX 0.12.1 and cuDNN 9.13"
     if has_cap and architecture.dropout.attention:
         return "it does not support a soft cap on attention scores together with their dropout"
@@ -114,8 +125,6 @@ def _why_not_cudnn(spec: AttentionSpec) -> str | None:
 def _why_not_splash(spec: AttentionSpec) -> str | None:
     if spec.platform != "tpu":
         return "it needs a TPU"
-    if spec.architecture.head_size > 256:
-        return f"it needs a head size of at most 256, not {spec.architecture.head_size}"
     if spec.seq_len < 128:
         return f"its smallest block is 128 tokens, and data.seq_len is {spec.seq_len}"
     if spec.architecture.dropout.attention:

@@ -37,7 +37,7 @@ def attend(
     context: ForwardContext,
 ) -> NamedArray:
     """softmax(QK^T)V over whole sequences. `query` is already scaled, and has the result's axes."""
-    kernel = context.attention
+    kernel = context.attention.for_heads_of(query.axis_size("head"))
     if is_plain(kernel, query.axis_size("position")):
         return checkpointed(plain_attention(query, key, value, mask, context))
 

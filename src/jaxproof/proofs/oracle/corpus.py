@@ -27,6 +27,8 @@ _WITH_GRADIENTS = {
     "granite": 1,
     "qwen3_moe": 1,
     "gpt_oss": 1,
+    "qwen3_5_text": 1,
+    "gemma4_text": 1,
 }
 # Most settings are common to many families, so between them two cases of each draw every one.
 _PER_OTHER_FAMILY = 2
@@ -80,7 +82,14 @@ def randomized(config: Any) -> Any:
             parameter.normal_(parameter.mean().item() if is_scale else 0.0, 0.25)  # Gemma's are 0.
             if name.endswith("gate_up_proj_bias"):  # Some beyond 7, where gpt-oss clamps.
                 parameter[:, ::5] *= 30
+        for buffer in _stored_buffers(model).values():
+            buffer.uniform_(0.5, 1.5)
     return model
+
+
+def _stored_buffers(model: Any) -> dict[str, Any]:
+    stored = model.state_dict()
+    return {name: buffer for name, buffer in model.named_buffers() if name in stored}
 
 
 def _logits(model: Any) -> dict[str, Any]:
@@ -119,4 +128,5 @@ def _gradients(model: Any) -> dict[str, Any]:
     from transformers.core_model_loading import revert_weight_conversion
 
     gradients = {name: parameter.grad for name, parameter in model.named_parameters()}
+    gradients |= {name: torch.zeros_like(each) for name, each in _stored_buffers(model).items()}
     return dict(revert_weight_conversion(model, gradients))
