@@ -90,8 +90,8 @@ class DeltaNet(eqx.Module):
                 convolved[name] = ACTIVATIONS[self.spec.activation](result)
                 count = is_real[0].sum()  # Rows are padded on the left, so they end together.
                 recent[name] = jax.lax.dynamic_slice_in_dim(inputs, count, self.spec.taps - 1, 1)
-            inputs = self._rule_inputs(projected | convolved, positions, is_real)
-            output, state = gated_delta_rule(inputs, before.state, context)
+            tokens = self._rule_inputs(projected | convolved, positions, is_real)
+            output, state = gated_delta_rule(tokens, before.state, context)
             return self._gated(output, projected["gate"]), DeltaNetCache(state, recent)
 
         # Its intermediates are several times the size of the projections, and quick to compute.

@@ -131,7 +131,7 @@ class Gemma4(Family):
         config = dict(config)
         by_layer, types = config.pop("per_layer_config") or {}, config.get("layer_types") or ()
         full = [layer for layer, kind in enumerate(types) if kind == "full_attention"]
-        sizes = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
+        sizes: Any = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
         known = (
             {"head_dim", "num_key_value_heads"} if config.get("attention_k_eq_v") else {"head_dim"}
         )
