@@ -26,8 +26,8 @@ from jaxproof.doctor.report import NearestCell, Report
 from jaxproof.doctor.versions import FOUNDATIONS, LIBRARIES, STEPS, Versions
 from jaxproof.io.errors import InputError, UnavailableError
 from jaxproof.matrix import pin_lists
-from jaxproof.matrix.bisect.trials import abridged
 from jaxproof.matrix.cells import PYTHONS
+from jaxproof.matrix.pin_lists import abridged
 
 
 def examine(

@@ -18,11 +18,11 @@ from jaxproof.doctor.hazards import Hazard, Reproduction, known_hazards
 from jaxproof.doctor.logs import one_line
 from jaxproof.doctor.probing import NO_CLOUD
 from jaxproof.io import files
-from jaxproof.io.errors import InputError, JaxproofError, last_exception, listing
+from jaxproof.io.errors import InputError, JaxproofError, UnavailableError, last_exception, listing
 from jaxproof.io.hardware import offline_libtpu_variables
 from jaxproof.io.validation import suggestion
-from jaxproof.matrix.bisect.trials import Venv, temporary_venv
 from jaxproof.matrix.project import Project
+from jaxproof.matrix.scratch_venv import Venv, temporary_venv
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +55,9 @@ def reproduce(project: Project, ids: Sequence[str]) -> None:
         try:
             record = _run_trial(hazards[name])
             log.info("  %s\n  Repaired by: %s", record["error"], record["remedy"])
+        except (UnavailableError, InputError):  # This machine's fault, not the hazard's.
+            raise
         except JaxproofError as error:
-            if type(error) is not JaxproofError:  # This machine's fault, not the hazard's.
-                raise
             failures.append(f"{name}: {error}")
         # Written after each hazard, so that an interruption loses only one.
         merged = records(project) | {name: record}

@@ -20,6 +20,7 @@ from jaxproof.matrix.cells import Cell, Unsupported, series_of
 from jaxproof.matrix.evidence import Evidence
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.settings import PYPROJECT, parse_pyproject
+from jaxproof.matrix.uv_tool import Release
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Draft:
             evidence.model_copy(update={"cell": name}).write(path.parent)
         return upgraded
 
-    def add(self, release: series.JaxRelease) -> list[Cell | Unsupported]:
+    def add(self, release: Release) -> list[Cell | Unsupported]:
         """Give generated cells those of another series, with all else as it is today."""
         catalog = self.project.catalog
         now = catalog.released_before

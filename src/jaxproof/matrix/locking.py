@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -18,9 +17,18 @@ from jaxproof.io import files
 from jaxproof.io.errors import InputError, JaxproofError, UnavailableError, listing
 from jaxproof.matrix.cells import PLUGINS, Cell, series_of
 from jaxproof.matrix.evidence import Rung, failed, passed
-from jaxproof.matrix.locks import Pins, parse_pins, pin_differences
+from jaxproof.matrix.locks import Pins, as_lines, parse_pins, pin_differences
+from jaxproof.matrix.pin_lists import requirements_that_apply
 from jaxproof.matrix.project import Project
-from jaxproof.matrix.uv_tool import INSTALL_FROM_LOCK, LINUX, linux_target, target, uv
+from jaxproof.matrix.uv_tool import (
+    INSTALL_FROM_LOCK,
+    LINUX,
+    PackageError,
+    linux_target,
+    pip_compile,
+    target,
+    uv,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +44,7 @@ _OTHER_PLATFORMS = {"Linux aarch64": f"aarch64-{LINUX}", "macOS arm64": "aarch64
 _LIBTPU_NOT_FOUND = f"{LIBTPU} was not found in the package registry"
 
 
-class LibtpuPinError(JaxproofError):
+class LibtpuPinError(PackageError):
     """The index lacks libtpu, and the old lock's pin of it can't be carried forward."""
 
 
@@ -47,7 +55,8 @@ def write_named(project: Project, names: Sequence[str] = ()) -> None:
     for name in names or [*(cell.name for cell in project.catalog.buildable), *tools, *add_ons]:
         log.info("Locking %s.", name)
         if name in tools:
-            _save(project, name, _resolve(project, name, [*tools[name], *_UNIVERSAL]))
+            options = [*tools[name], *_UNIVERSAL]
+            _save(project, name, _compile(project, [], options, preferred=_text(project, name)))
         elif name in add_ons:
             _write_add_on_lock(project, add_ons[name])
         else:
@@ -75,9 +84,7 @@ def write_lock(
     if jax_before:
         then = cell.model_copy(update={"released_before": jax_before})
         with suppress(JaxproofError):  # Its wheels for this Python came later.
-            preferred = _compile(
-                project, ["-", *linux_target(cell.python)], [f"jax=={cell.jax}"], then
-            )
+            preferred = _compile(project, [f"jax=={cell.jax}"], linux_target(cell.python), then)
     text = resolve_cell(project, cell, upgrades, upgrade_all=upgrade_all, preferred=preferred)
     _save(project, cell.name, text)
 
@@ -97,13 +104,14 @@ def resolve_cell(
         # A generated cell stands for its series, and a new series gets a cell of its own.
         within = f"=={series_of(cell.jax)}.*" if project.catalog.is_generated else ""
         wanted[-len(cell.requirements)] = exact_jax.replace(f"=={cell.jax}", within)
-    arguments = ["-", *linux_target(cell.python)]
-    arguments += [f"--upgrade-package={text}" for text in upgrades]
+    options = [*linux_target(cell.python), *(f"--upgrade-package={text}" for text in upgrades)]
     if upgrade_all:
-        arguments.append("--upgrade")
+        options.append("--upgrade")
+    if preferred is None:
+        preferred = _text(project, cell.name)
 
     without_libtpu = index_lacks_libtpu(project, cell)
-    text = _resolve(project, cell.name, arguments, wanted, cell, without_libtpu, preferred)
+    text = _compile(project, wanted, options, cell, without_libtpu, preferred)
     if without_libtpu:
         text = _carry_libtpu_forward(project, cell, text, [*wanted, *upgrades])
     return text
@@ -149,7 +157,7 @@ def index_lacks_libtpu(project: Project, cell: Cell) -> bool:
     def look_up(name: str) -> None:
         # Refreshed, because an answer from uv's cache says nothing about the index.
         options = ["--no-deps", f"--refresh-package={name}", *linux_target(cell.python)]
-        _compile(project, ["-", *options], [name], cell)
+        _compile(project, [name], options, cell)
 
     try:
         look_up(LIBTPU)
@@ -176,13 +184,12 @@ def _carry_libtpu_forward(project: Project, cell: Cell, text: str, wanted: Seque
     first machine whose index has it.
     """
     problem = f"The package index does not serve {LIBTPU}"
-    lock = project.lock(cell.name)
-    old = _entries(lock.path.read_text(encoding="utf-8")) if lock.path.exists() else {}
+    old = _entries(_text(project, cell.name))
     if LIBTPU not in old:
         raise LibtpuPinError(f"{problem}, and there is no old lock to take its pin from.")
 
     entries = _entries(text)
-    pinned = lock.pins()[LIBTPU]
+    pinned = project.lock(cell.name).pins()[LIBTPU]
     jax = parse_pins(text, "uv's answer")["jax"]
     needs = [(f"JAX {jax} needs", need) for need in _needs_of_jax_tpu(entries["jax"], cell.python)]
     needs += [("the cell asks for", Requirement(each)) for each in wanted]
@@ -202,9 +209,8 @@ def _needs_of_jax_tpu(jax_entry: str, python: str) -> list[Requirement]:
         where = ["--target", folder, "--python", sys.executable, *linux_target(python)]
         uv(*INSTALL_FROM_LOCK, *where, "-r", "-", stdin=jax_entry)
         (jax,) = importlib.metadata.distributions(name="jax", path=[folder])
-        needs = [Requirement(text) for text in jax.requires or []]
-    markers = {"extra": "tpu", "python_version": python, "sys_platform": "linux"}
-    return [need for need in needs if need.marker is None or need.marker.evaluate(markers)]
+        markers = {"extra": "tpu", "python_version": python, "sys_platform": "linux"}
+        return requirements_that_apply(jax.requires or (), markers)
 
 
 def _entries(text: str) -> dict[str, str]:
@@ -218,14 +224,12 @@ def _resolution_problem(
     """Why the cell's requirements don't resolve to its lock on `platform`, or None if they do."""
     lock, wanted = project.lock(cell.name), project.requirements(cell)
     pins = lock.pins()
-    arguments = ["-", *target(cell.python, platform), f"--constraint={lock.path}"]
+    options = [*target(cell.python, platform), f"--constraint={lock.path}"]
     try:
-        answer = _compile(project, arguments, wanted, cell, without_libtpu)
+        answer = _compile(project, wanted, options, cell, without_libtpu)
         if without_libtpu:
             answer = _carry_libtpu_forward(project, cell, answer, wanted)
-    except UnavailableError:
-        raise
-    except JaxproofError as error:
+    except PackageError as error:
         return str(error)
     differences = pin_differences(pins, parse_pins(answer, "uv's answer"))
     if differences:
@@ -242,18 +246,16 @@ def _write_add_on_lock(project: Project, name: str) -> None:
     cell_pins = [project.lock(cell.name).pins() for cell in cells]
     in_every_cell = [each for each in cell_pins[0] if all(each in pins for pins in cell_pins)]
     omissions = [f"--no-emit-package={each}" for each in in_every_cell]
-    text = _resolve(project, lock.path.stem, ["-", *_UNIVERSAL, *omissions], wanted)
+    text = _compile(
+        project, wanted, [*_UNIVERSAL, *omissions], preferred=_text(project, lock.path.stem)
+    )
     _save(project, lock.path.stem, text)
 
     def require_fit(cell: Cell, pins: Pins) -> None:
         # As on a job's path, the cell's own pins win. Whole entries, since they have markers.
-        constraints = [f"{each}=={version}" for each, version in pins.items()]
-        constraints += lock.entries(without=pins)
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
-            file.write("\n".join(constraints))
-            file.flush()
-            arguments = ["-", *linux_target(cell.python), f"--constraint={file.name}"]
-            resolved = parse_pins(_compile(project, arguments, wanted), "uv's answer")
+        constraints = [*as_lines(pins), *lock.entries(without=pins)]
+        answer = _compile(project, wanted, linux_target(cell.python), constraints=constraints)
+        resolved = parse_pins(answer, "uv's answer")
         missing = sorted(resolved.keys() - pins.keys() - lock.pins().keys())
         if missing:
             raise JaxproofError(f"In {cell.name}, {name} also needs {', '.join(missing)}.")
@@ -262,24 +264,10 @@ def _write_add_on_lock(project: Project, name: str) -> None:
         list(pool.map(require_fit, cells, cell_pins))
 
 
-def _resolve(
-    project: Project,
-    name: str,
-    arguments: Sequence[str],
-    wanted: Sequence[str] = (),
-    cell: Cell | None = None,
-    without_libtpu: bool = False,
-    preferred: str | None = None,
-) -> str:
-    """The new text of the lock `name`, with as many of its present pins as possible."""
+def _text(project: Project, name: str) -> str:
+    """That of the lock `name`, which is empty if there is none yet."""
     path = project.lock(name).path
-    present = path.read_bytes() if path.exists() else b""
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder) / path.name  # uv keeps the pins that it finds in its output file.
-        draft.write_bytes(present if preferred is None else preferred.encode())
-        return _compile(
-            project, [*arguments, f"--output-file={draft}"], wanted, cell, without_libtpu
-        )
+    return path.read_text(encoding="utf-8") if path.exists() else ""
 
 
 def _save(project: Project, name: str, text: str) -> None:
@@ -290,22 +278,25 @@ def _save(project: Project, name: str, text: str) -> None:
 
 def _compile(
     project: Project,
-    arguments: Sequence[str],
     wanted: Sequence[str],
+    options: Sequence[str],
     cell: Cell | None = None,
     without_libtpu: bool = False,
+    preferred: str = "",
+    constraints: Sequence[str] | None = None,
 ) -> str:
-    """Run `uv pip compile`. It reads `wanted` if `arguments` has `-`."""
+    """The text of a lock, with as many pins as possible from the lock `preferred`."""
     cutoff = (cell and cell.released_before) or project.catalog.released_before
-    options = ["--generate-hashes", "--no-header", "--no-annotate"]
-    options += ["--exclude-newer", cutoff.isoformat()]
-    options += ["--python", sys.executable]  # Otherwise uv would try to download the cell's.
     # A dependency may ask for the project itself, and its release would hide the one under test.
     # An image has a pip of its own.
-    excluded = [*project.needs().local, "pip"] if cell else []
-    with tempfile.TemporaryDirectory() as folder:
-        excludes = Path(folder) / "excludes.txt"
-        excludes.write_text("\n".join([*excluded, LIBTPU] if without_libtpu else excluded))
-        if excluded:
-            options.append(f"--excludes={excludes}")
-        return uv("pip", "compile", *options, *arguments, stdin="\n".join(wanted), cwd=project.root)
+    excludes = [*project.needs().local, "pip"] if cell else []
+    if without_libtpu:
+        excludes.append(LIBTPU)
+    return pip_compile(
+        wanted,
+        ["--generate-hashes", "--exclude-newer", cutoff.isoformat(), *options],
+        preferred=preferred.splitlines(),
+        constraints=constraints,
+        excludes=excludes or None,
+        cwd=project.root,
+    )

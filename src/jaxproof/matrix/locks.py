@@ -80,10 +80,15 @@ def cudnn_in(pins: Pins, accelerator: str) -> str | None:
     return pins.get(f"nvidia-cudnn-cu{accelerator.removeprefix('cuda')}")
 
 
+def changed_pins(old: Pins, new: Pins) -> dict[str, tuple[str | None, str | None]]:
+    """Both versions of each package that differs, with None where it is absent."""
+    names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+    return {name: (old.get(name), new.get(name)) for name in names}
+
+
 def pin_differences(locked: Pins, found: Pins) -> list[str]:
     """One line for each package that is missing, extra or at another version."""
     return [
-        f"{name}: the lock has {locked.get(name, 'none')}, found {found.get(name, 'none')}"
-        for name in sorted(locked.keys() | found.keys())
-        if locked.get(name) != found.get(name)
+        f"{name}: the lock has {old or 'none'}, found {new or 'none'}"
+        for name, (old, new) in changed_pins(locked, found).items()
     ]

@@ -10,7 +10,7 @@ import platform
 import re
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -288,6 +288,12 @@ def read_text(path: Path) -> str:
 def display_name(path: Path) -> str:
     """What a message calls the file that `read_text` reads."""
     return "the standard input" if path == STDIN else str(path)
+
+
+def abridged(names: Sequence[str], limit: int = 6) -> str:
+    """The first few of `names`, for a sentence."""
+    more = f" and {len(names) - limit} more" if names[limit:] else ""
+    return ", ".join(names[:limit]) + more
 
 
 def logical_lines(text: str) -> Iterator[LogicalLine]:

@@ -5,20 +5,18 @@ Like a lock, the cells stay as they are until the project asks for something tha
 """
 
 import logging
-import sys
-import tomllib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
-from typing import NamedTuple
 
 import yaml
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from jaxproof.io import files
-from jaxproof.io.errors import InputError, JaxproofError, UnavailableError
+from jaxproof.io.errors import InputError
 from jaxproof.matrix import locking
 from jaxproof.matrix.cells import (
     DEBIAN,
@@ -33,7 +31,7 @@ from jaxproof.matrix.cells import (
 )
 from jaxproof.matrix.locks import parse_pins
 from jaxproof.matrix.project import Project
-from jaxproof.matrix.uv_tool import find_python, uv
+from jaxproof.matrix.uv_tool import PackageError, Release, find_python, newest_release
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +42,6 @@ _OLDEST_JAX = ">=0.4"  # Before it, the index has no jaxlib for any Python that 
 # How long after JAX's release a cell is locked. The first is for jaxlib and the plugins, which are
 # uploaded apart. The others are for a project that asks for something newer than that JAX.
 _DAYS_LATER = (1, 7, 30, 90, 180, 365, 730)
-
-
-class JaxRelease(NamedTuple):
-    version: str
-    date: datetime
 
 
 def update_cells(project: Project) -> bool:
@@ -123,34 +116,26 @@ def write_catalog(project: Project, catalog: Catalog, rows: Sequence[Cell | Unsu
     files.write_text(project.cells_file, _HEADER + yaml.safe_dump(document, sort_keys=False))
 
 
-def newest_jax(project: Project, within: SpecifierSet, cutoff: datetime) -> JaxRelease | None:
+def newest_jax(project: Project, within: SpecifierSet, cutoff: datetime) -> Release | None:
     """The newest release `within` a range, of those that were out by `cutoff`."""
-    options = ["--no-deps", "--format=pylock.toml", "--exclude-newer", cutoff.isoformat()]
-    options += ["--python", sys.executable, "--python-version", PYTHONS[-1]]
-    try:
-        lock = uv("pip", "compile", "-", *options, stdin=f"jax{within}", cwd=project.root)
-    except UnavailableError:
-        raise
-    except JaxproofError:
-        return None
-    (package,) = tomllib.loads(lock)["packages"]
-    if package["version"] not in within:
+    options = ["--exclude-newer", cutoff.isoformat(), "--python-version", PYTHONS[-1]]
+    release = newest_release(f"jax{within}", options, cwd=project.root)
+    if release and release.version not in within:
         raise InputError(
-            f"uv takes JAX {package['version']} when it is asked for jax{within}. "
+            f"uv takes JAX {release.version} when it is asked for jax{within}. "
             "Take JAX out of its `override-dependencies`."
         )
-    uploads = package.get("wheels") or [package["sdist"]]
-    return JaxRelease(package["version"], min(each["upload-time"] for each in uploads))
+    return release
 
 
 def lock_cells(
-    project: Project, releases: Sequence[JaxRelease], cutoff: datetime
+    project: Project, releases: Sequence[Release], cutoff: datetime
 ) -> list[Cell | Unsupported]:
     """A row for each release, accelerator and Python. A cell among them has its lock written."""
     settings = project.settings
     pythons = [[python] for python in settings.python] or [_pythons(project)]
 
-    def lock(axes: tuple[JaxRelease, Accelerator, list[str]]) -> Cell | Unsupported:
+    def lock(axes: tuple[Release, Accelerator, list[str]]) -> Cell | Unsupported:
         return _locked_row(project, *axes, cutoff)
 
     with ThreadPoolExecutor(4) as pool:  # Each mostly waits for the index.
@@ -181,12 +166,12 @@ def _order(row: Cell | Unsupported) -> tuple[str, Version, str]:
     return row.accelerator, Version(row.jax), row.name
 
 
-def _wanted_releases(project: Project, cutoff: datetime) -> list[JaxRelease]:
+def _wanted_releases(project: Project, cutoff: datetime) -> list[Release]:
     admitted, cells = project.jax_range(), project.catalog.cells
     # A series keeps the release that it has.
     kept = {series_of(cell.jax): cell.jax for cell in cells if cell.jax in admitted}
 
-    def release(name: str) -> JaxRelease:
+    def release(name: str) -> Release:
         """`name` is a release or a series."""
         name = kept.get(name, name)
         exactly = SpecifierSet(f"=={name}.*" if name == series_of(name) else f"=={name}")
@@ -209,7 +194,6 @@ def _wanted_releases(project: Project, cutoff: datetime) -> list[JaxRelease]:
 
 
 def _admitted_series(project: Project, cutoff: datetime) -> Iterator[str]:
-    """uv lists no releases, so it is asked for the newest again and again."""
     within = project.jax_range() & _OLDEST_JAX
     while release := newest_jax(project, within, cutoff):
         yield series_of(release.version)
@@ -227,7 +211,7 @@ def _pythons(project: Project) -> list[str]:
 
 def _locked_row(
     project: Project,
-    release: JaxRelease,
+    release: Release,
     accelerator: Accelerator,
     pythons: Sequence[str],
     cutoff: datetime,
@@ -248,12 +232,8 @@ def _locked_row(
         )
         try:
             pins = parse_pins(locking.resolve_cell(project, cell), "uv's answer")
-        except (UnavailableError, InputError):
-            raise
-        except JaxproofError as error:
-            errors.append(
-                " ".join(str(error).split()).removeprefix("uv failed: ").rpartition("cause: ")[2]
-            )
+        except PackageError as error:
+            errors.append(error.reason)
             continue
         if PLUGINS.get(accelerator, "jax") not in pins:
             errors = [f"JAX {release.version} has no plugin for {accelerator}."]
@@ -276,17 +256,13 @@ def _locked_row(
 def _lock_earliest(project: Project, cell: Cell, dates: Sequence[datetime]) -> Cell:
     """Lock a cell at the first date, from `dates[0]` on, that will do. Its own is known to."""
     assert cell.released_before is not None
-    is_new = not project.lock(cell.name).path.exists()
-    later = sorted({date for date in dates if dates[0] <= date < cell.released_before})
-    for dated in (cell.model_copy(update={"released_before": date}) for date in later):
-        try:
-            locking.write_lock(project, dated, jax_before=dates[0] if is_new else None)
+    jax_before = None if project.lock(cell.name).path.exists() else dates[0]
+    for date in sorted({date for date in dates if dates[0] <= date < cell.released_before}):
+        dated = cell.model_copy(update={"released_before": date})
+        with suppress(PackageError):
+            locking.write_lock(project, dated, jax_before=jax_before)
             return dated
-        except UnavailableError:
-            raise
-        except JaxproofError:
-            continue
-    locking.write_lock(project, cell, jax_before=dates[0] if is_new else None)
+    locking.write_lock(project, cell, jax_before=jax_before)
     return cell
 
 

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxproof.io.errors import InputError, JaxproofError, UnavailableError
+from jaxproof.io.errors import InputError, JaxproofError
 from jaxproof.io.validation import suggestion
 from jaxproof.matrix import bounds, locking, regressions, report, series
 from jaxproof.matrix.bisect import bisect
@@ -22,9 +22,10 @@ from jaxproof.matrix.campaign import VerifyResult, verify_cells
 from jaxproof.matrix.cells import Cell, KnownBroken, Unsupported, series_of
 from jaxproof.matrix.draft import Draft
 from jaxproof.matrix.evidence import Evidence, RunnerName
+from jaxproof.matrix.locks import changed_pins
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.regressions import Drift, StepChange
-from jaxproof.matrix.series import JaxRelease
+from jaxproof.matrix.uv_tool import PackageError, Release
 
 log = logging.getLogger(__name__)
 
@@ -239,7 +240,7 @@ def _jax_beyond_range(project: Project) -> str | None:
     return newest.version if newest and newest.version not in project.jax_range() else None
 
 
-def _new_series(project: Project, request: UpgradeRequest) -> JaxRelease | None:
+def _new_series(project: Project, request: UpgradeRequest) -> Release | None:
     """The JAX that is asked for, if the cells are generated and none of them can move to it."""
     catalog, asked = project.catalog, request.packages.get("jax")
     if not catalog.is_generated or (asked is None and not request.everything):
@@ -253,7 +254,7 @@ def _new_series(project: Project, request: UpgradeRequest) -> JaxRelease | None:
     return None if can_move else release
 
 
-def _add_series(draft: Draft, release: JaxRelease) -> Iterator[CellUpgrade]:
+def _add_series(draft: Draft, release: Release) -> Iterator[CellUpgrade]:
     """New cells, each of which is compared with its accelerator's nearest older one."""
     original = draft.original
     for row in draft.add(release):
@@ -273,9 +274,7 @@ def _relock(draft: Draft, cell: Cell, request: UpgradeRequest) -> CellUpgrade:
     try:
         upgrades = [f"{name}{specifier}" for name, specifier in request.packages.items()]
         upgraded = draft.relock(cell, upgrades, everything=request.everything)
-    except UnavailableError:
-        raise
-    except JaxproofError as error:
+    except (PackageError, InputError) as error:
         return CellUpgrade(
             cell=cell.name,
             becomes=cell.name,
@@ -287,10 +286,9 @@ def _relock(draft: Draft, cell: Cell, request: UpgradeRequest) -> CellUpgrade:
 
 
 def _locked(draft: Draft, cell: Cell, upgraded: Cell) -> CellUpgrade:
-    old = draft.original.lock(cell.name).pins()
-    new = draft.project.lock(upgraded.name).pins()
-    names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-    changes = {name: (old.get(name), new.get(name)) for name in names}
+    changes = changed_pins(
+        draft.original.lock(cell.name).pins(), draft.project.lock(upgraded.name).pins()
+    )
     result = "not run" if changes else "unchanged"
     return CellUpgrade(cell=cell.name, becomes=upgraded.name, changes=changes, result=result)
 

@@ -6,10 +6,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from uv import find_uv_bin
 
@@ -42,10 +45,24 @@ _GIGABYTES = {
 _found_pythons: dict[tuple[str, str | None], Path | None] = {}
 
 
+class PackageError(JaxproofError):
+    """Packages can't be resolved, built or installed, and that is not this machine's fault."""
+
+    @property
+    def reason(self) -> str:
+        """The innermost cause, on one line."""
+        return " ".join(str(self).removeprefix("uv failed:").rpartition("cause:")[2].split())
+
+
+class Release(NamedTuple):
+    version: str
+    date: datetime  # Of its first upload.
+
+
 def uv(
     *arguments: str | Path, stdin: str = "", cwd: Path | None = None, timeout: float | None = None
 ) -> str:
-    """Run uv and return its output. A failure that is this machine's is `UnavailableError`."""
+    """Run uv and return its output. A failure is a `PackageError` or an `UnavailableError`."""
     command = [find_uv_bin(), "--color=never", "--no-progress", *map(str, arguments)]
     try:
         done = subprocess.run(
@@ -57,8 +74,53 @@ def uv(
         return done.stdout
     # uv exits with 1 when the answer is no, and with 2 when it could not get an answer.
     is_answer = done.returncode == 1 and not _NO_ANSWER.search(done.stderr)
-    kind = JaxproofError if is_answer else UnavailableError
+    kind = PackageError if is_answer else UnavailableError
     raise kind("\n".join(["uv failed:", *done.stderr.strip().splitlines()[-8:]]))
+
+
+def pip_compile(
+    wanted: Iterable[str],
+    options: Sequence[str],
+    *,
+    preferred: Iterable[str] | None = None,
+    constraints: Iterable[str] | None = None,
+    overrides: Iterable[str] | None = None,
+    excludes: Iterable[str] | None = None,
+    python: str | Path = sys.executable,  # Otherwise uv would download the target's Python.
+    cwd: Path | None = None,
+    timeout: float | None = None,
+) -> str:
+    """Resolve `wanted`, and keep the pins in `preferred` wherever that can be done.
+
+    Each list is the lines of a requirements file. `excludes` are names that are never looked up.
+    """
+    lists = {
+        "output-file": preferred,  # uv keeps the pins that it finds there.
+        "constraints": constraints,
+        "overrides": overrides,
+        "excludes": excludes,
+    }
+    command = ["pip", "compile", "-", "--no-header", "--no-annotate", f"--python={python}"]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, lines in lists.items():
+            if lines is not None:
+                Path(folder, name).write_text("\n".join(lines), encoding="utf-8")
+                command.append(f"--{name}={Path(folder, name)}")
+        return uv(*command, *options, stdin="\n".join(wanted), cwd=cwd, timeout=timeout)
+
+
+def newest_release(wanted: str, options: Sequence[str], cwd: Path | None = None) -> Release | None:
+    """The newest that meets a requirement and was not yanked.
+
+    uv has no command that lists releases, so callers ask again and again for an older one.
+    """
+    try:
+        lock = pip_compile([wanted], ["--no-deps", "--format=pylock.toml", *options], cwd=cwd)
+    except PackageError:
+        return None
+    (package,) = tomllib.loads(lock)["packages"]
+    uploads = package.get("wheels") or [package["sdist"]]
+    return Release(package["version"], min(each["upload-time"] for each in uploads))
 
 
 def linux_target(python: str, machine: str = "x86_64") -> list[str]:
@@ -86,6 +148,16 @@ def _search_for_python(version: str) -> Path | None:
         # uv sees only the versions that pyenv has switched on.
         pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
         return max(pyenv.glob(f"versions/{version}.*/bin/python{version}"), default=None)
+
+
+def create_venv(folder: Path, python: str, remedy: str) -> None:
+    """An empty venv of a Python such as 3.11, in place of any that is there."""
+    try:  # Given only a version, uv downloads it.
+        uv("venv", "--no-project", "--clear", "--python", find_python(python) or python, folder)
+    except JaxproofError as error:
+        raise UnavailableError(
+            f"Python {python} is not installed, and uv could not download it. {remedy}"
+        ) from error
 
 
 def install(lock: Lock, where: Sequence[str | Path], last: Sequence[str] = ()) -> None:
@@ -144,7 +216,8 @@ def require_disk_space(name: str, lock: Lock, engine_folder: str | None = None) 
         places.append((Path(engine_folder), 2 * size))
     needed: Counter[int] = Counter()  # By disk, since the two places may be on the same one.
     for place, gigabytes in places:
-        folder = next(each for each in (place, *place.parents) if _is_visible(each))
+        # The engine's folder is usually root's, and `Path.exists` would raise there.
+        folder = next(each for each in (place, *place.parents) if os.access(each, os.F_OK))
         disk = folder.stat().st_dev
         needed[disk] += round(gigabytes * 1e9)
         free = shutil.disk_usage(folder).free
@@ -153,10 +226,3 @@ def require_disk_space(name: str, lock: Lock, engine_folder: str | None = None) 
                 f"Building {name} needs about {needed[disk] / 1e9:.0f} GB, and the disk of {place} "
                 f"has {free / 1e9:.1f} GB free. `uv cache clean` and `docker image ls` may help."
             )
-
-
-def _is_visible(folder: Path) -> bool:
-    try:
-        return folder.exists()
-    except PermissionError:  # The engine's folder is usually root's.
-        return False

@@ -5,21 +5,14 @@ Only wheels count, so that no package's code runs to answer a question.
 
 import datetime
 import re
-import sys
-import tempfile
 import time
-import tomllib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import NamedTuple
-
-from packaging.version import Version
 
 from jaxproof.io.errors import JaxproofError, UnavailableError
 from jaxproof.matrix.cells import PYTHONS
 from jaxproof.matrix.locks import Pins, as_lines
-from jaxproof.matrix.uv_tool import linux_target, uv
+from jaxproof.matrix.uv_tool import PackageError, linux_target, newest_release, pip_compile
 
 # uv's words for a package that it can't take, as against one that conflicts with another.
 _NAME = r"([a-z0-9][\w.-]*)(?:\[[\w,-]+\]|\{[^}]*\})?"
@@ -33,11 +26,6 @@ _NOT_ON_THE_INDEX = (
 )
 _MOST_LEFT_OUT = 5
 _LONGEST_WAIT = 86_400  # In seconds. A process can't be waited for with an infinite timeout.
-
-
-class Release(NamedTuple):
-    version: str
-    date: datetime.date
 
 
 class Unresolvable(JaxproofError):
@@ -87,17 +75,17 @@ class Query:
         return self._compiled("--generate-hashes")
 
     def _compiled(self, *options: str) -> str:
-        lists = {
-            "constraints": self.constraints,
-            "excludes": self.left_out,
-            "output-file": as_lines(self.preferred),  # uv keeps what its output already has.
-        }
-        with tempfile.TemporaryDirectory() as folder:
-            for name, lines in lists.items():
-                Path(folder, name).write_text("\n".join(lines), encoding="utf-8")
-            paths = [f"--{name}={Path(folder, name)}" for name in lists]
-            arguments = [*linux_target(self.python), *paths, *self.options, *options]
-            return _compile(self.wanted, arguments, self.timeout)
+        try:
+            return pip_compile(
+                self.wanted,
+                [*linux_target(self.python), *self.options, *options],
+                preferred=as_lines(self.preferred),
+                constraints=self.constraints,
+                excludes=self.left_out,
+                timeout=self.timeout,
+            )
+        except PackageError as error:
+            raise Unresolvable(error.reason.partition(" hint:")[0]) from None
 
 
 class Index:
@@ -143,35 +131,13 @@ class Index:
         return self.resolve_strictly(query)
 
 
-def releases(name: str, since: datetime.date, *, prereleases: bool = False) -> list[Release]:
-    """Oldest first, without those that were yanked.
-
-    uv lists no releases, so it is asked for the newest again and again.
-    """
-    options = ["--no-deps", "--format=pylock.toml", "--universal", "--python-version=3.14"]
+def releases(name: str, since: datetime.date, *, prereleases: bool = False) -> dict[str, str]:
+    """The date of each release that was not yanked, oldest first."""
+    options = ["--universal", "--python-version=3.14"]
     options.append(f"--prerelease={'allow' if prereleases else 'disallow'}")
-    found: list[Release] = []
-    while True:
+    found, wanted = {}, name
+    while (release := newest_release(wanted, options)) and release.date.date() >= since:
+        found[release.version] = release.date.date().isoformat()
         # `<X` alone would also rule out the pre-releases of X.
-        older = f"<={found[-1].version},!={found[-1].version}" if found else ""
-        try:
-            (package,) = tomllib.loads(_compile([name + older], options))["packages"]
-        except Unresolvable:
-            break
-        uploads = package.get("wheels") or [package["sdist"]]
-        release = Release(package["version"], min(each["upload-time"] for each in uploads).date())
-        if release.date < since:
-            break
-        found.append(release)
-    return sorted(found, key=lambda release: Version(release.version))
-
-
-def _compile(wanted: Sequence[str], options: Sequence[str], timeout: float | None = None) -> str:
-    command = ["pip", "compile", "-", "--no-header", "--no-annotate", f"--python={sys.executable}"]
-    try:
-        return uv(*command, *options, stdin="\n".join(wanted), timeout=timeout)
-    except UnavailableError:
-        raise
-    except JaxproofError as error:
-        reason = str(error).removeprefix("uv failed:").partition("\nhint:")[0]
-        raise Unresolvable(" ".join(reason.rpartition("cause:")[2].split())) from None
+        wanted = f"{name}<={release.version},!={release.version}"
+    return dict(reversed(found.items()))

@@ -89,7 +89,7 @@ def search(
 
 
 def _list_releases(table: Table, names: Sequence[str]) -> None:
-    for version, date in index.releases("jax", JAX_SINCE):
+    for version, date in index.releases("jax", JAX_SINCE).items():
         if version not in table.jax:
             table.jax[version] = _jax_release(version, date)
     table.jax = dict(sorted(table.jax.items(), key=lambda item: Version(item[0])))
@@ -98,17 +98,17 @@ def _list_releases(table: Table, names: Sequence[str]) -> None:
         rows = table.libraries.get(name, {})
         listed = index.releases(name, LIBRARIES_SINCE, prereleases=name in _ONLY_PRERELEASES)
         table.libraries[name] = {
-            version: rows.get(version) or Row(date.isoformat()) for version, date in listed
+            version: rows.get(version) or Row(date) for version, date in listed.items()
         }
 
 
-def _jax_release(version: str, date: datetime.date) -> JaxRelease:
+def _jax_release(version: str, date: str) -> JaxRelease:
     jaxlibs = {}
     for python in PYTHONS:
         with suppress(index.Unresolvable):
             pins = index.Query([f"jax=={version}", f"jaxlib<={version}"], python).pins()
             jaxlibs[python] = pins["jaxlib"]
-    return JaxRelease(date.isoformat(), max(jaxlibs.values(), key=Version), list(jaxlibs))
+    return JaxRelease(date, max(jaxlibs.values(), key=Version), list(jaxlibs))
 
 
 def next_releases(table: Table, name: str, every_release: bool = False) -> list[str]:

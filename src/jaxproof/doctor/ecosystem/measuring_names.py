@@ -12,9 +12,9 @@ from jaxproof.doctor.ecosystem.names import FILE, NameTable, known_names
 from jaxproof.doctor.probing import NO_CLOUD
 from jaxproof.io import files
 from jaxproof.io.errors import JaxproofError, last_exception
-from jaxproof.matrix.bisect.trials import Venv, temporary_venv
 from jaxproof.matrix.ecosystem import shipped_table
 from jaxproof.matrix.locks import as_lines
+from jaxproof.matrix.scratch_venv import Venv, temporary_venv
 
 log = logging.getLogger(__name__)
 

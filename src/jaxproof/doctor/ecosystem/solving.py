@@ -18,10 +18,10 @@ from jaxproof.doctor.versions import Versions
 from jaxproof.io.errors import InputError, JaxproofError
 from jaxproof.io.hardware import Gpu
 from jaxproof.matrix import pin_lists
-from jaxproof.matrix.bisect.trials import temporary_venv
 from jaxproof.matrix.cells import PYTHONS, Accelerator
 from jaxproof.matrix.ecosystem import Table, from_to, shipped_table
 from jaxproof.matrix.locks import Pins, as_lines
+from jaxproof.matrix.scratch_venv import temporary_venv
 from jaxproof.matrix.uv_tool import INSTALL_FROM_LOCK
 
 log = logging.getLogger(__name__)

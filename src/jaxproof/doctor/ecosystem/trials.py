@@ -11,11 +11,12 @@ from jaxproof.doctor.ecosystem.index import Query, Unresolvable
 from jaxproof.doctor.logs import Log, one_line
 from jaxproof.doctor.probing import Prober, StepResult
 from jaxproof.doctor.versions import FOUNDATIONS, STEPS
-from jaxproof.io.errors import JaxproofError, UnavailableError, last_exception
+from jaxproof.io.errors import last_exception
 from jaxproof.matrix import pin_lists
-from jaxproof.matrix.bisect.trials import Venv, temporary_venv
 from jaxproof.matrix.ecosystem import Row, Table
 from jaxproof.matrix.locks import Pins, as_lines
+from jaxproof.matrix.scratch_venv import Venv, temporary_venv
+from jaxproof.matrix.uv_tool import PackageError
 
 # Each with the date by which libraries supported it. The first has wheels of every JAX.
 _PYTHONS = {"3.12": "2024-02-01", "3.11": "2023-02-01", "3.10": "2022-02-01"}
@@ -87,9 +88,7 @@ def _installs(venv: Venv, pins: Pins) -> bool:
     """A wheel that resolves may still be invalid."""
     try:
         venv.install(as_lines(pins))
-    except UnavailableError:
-        raise
-    except JaxproofError:
+    except PackageError:
         return False
     return True
 

@@ -15,10 +15,12 @@ from jaxproof.matrix import contents
 from jaxproof.matrix.bisect import releases, search
 from jaxproof.matrix.bisect.ends import Change, End, ResolvedEnds
 from jaxproof.matrix.bisect.releases import Culprit
-from jaxproof.matrix.bisect.trials import Trial, TrialRunner, Venv, abridged, temporary_venv
+from jaxproof.matrix.bisect.trials import Trial, TrialRunner
 from jaxproof.matrix.locks import Pins
+from jaxproof.matrix.pin_lists import abridged
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.runners.interpreter import HOST_PYTHON
+from jaxproof.matrix.scratch_venv import Venv, temporary_venv
 
 __all__ = ["Bisection", "Change", "Culprit", "Trial", "bisect"]
 

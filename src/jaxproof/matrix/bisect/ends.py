@@ -11,11 +11,19 @@ from urllib.parse import unquote, urlsplit
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from jaxproof.io.errors import InputError, JaxproofError, UnavailableError
+from jaxproof.io.errors import InputError, JaxproofError
 from jaxproof.matrix.bisect.search import Changes
-from jaxproof.matrix.bisect.trials import Venv, abridged
-from jaxproof.matrix.locks import Pins, as_lines
-from jaxproof.matrix.pin_lists import ListedPackage, Markers, PinList, PipOption, read_pin_list
+from jaxproof.matrix.locks import Pins, as_lines, changed_pins
+from jaxproof.matrix.pin_lists import (
+    ListedPackage,
+    Markers,
+    PinList,
+    PipOption,
+    abridged,
+    read_pin_list,
+)
+from jaxproof.matrix.scratch_venv import Venv
+from jaxproof.matrix.uv_tool import PackageError, pip_compile
 
 log = logging.getLogger(__name__)
 
@@ -127,11 +135,7 @@ class ResolvedEnds:
         return cls(good_pins, bad_pins, options, locations, bad.extras)
 
     def changes(self) -> list[Change]:
-        return [
-            Change(name, self.good.get(name), self.bad.get(name))
-            for name in sorted(self.good.keys() | self.bad.keys())
-            if self.good.get(name) != self.bad.get(name)
-        ]
+        return [Change(name, *pins) for name, pins in changed_pins(self.good, self.bad).items()]
 
     @property
     def shared_lines(self) -> list[str]:
@@ -184,16 +188,11 @@ def _resolve(end: End, options: list[str], preferred: Pins, venv: Venv) -> tuple
     wanted = [*options, *end.unpinned, *end.pinned_lines()]
     try:
         pins, locations = compile_pins(wanted, preferred, venv)
-    except UnavailableError:
-        raise
-    except JaxproofError as conflict:
+    except PackageError as conflict:
         # A real environment often goes against what its packages declare, and yet works.
-        overrides = _write_lines(venv.scratch / "overrides.txt", end.pinned_lines())
         try:
-            pins, locations = compile_pins(wanted, preferred, venv, "--override", str(overrides))
-        except UnavailableError:
-            raise
-        except JaxproofError as error:
+            pins, locations = compile_pins(wanted, preferred, venv, overrides=end.pinned_lines())
+        except PackageError as error:
             raise JaxproofError(f"{end.label} could not be installed. {error}") from None
         log.warning("The pins of %s conflict, and are used as listed. %s", end.label, conflict)
     if added := len(pins.keys() - end.pins.keys()):
@@ -202,20 +201,18 @@ def _resolve(end: End, options: list[str], preferred: Pins, venv: Venv) -> tuple
 
 
 def compile_pins(
-    wanted: list[str], preferred: Pins, venv: Venv, *options: str
+    wanted: list[str],
+    preferred: Pins,
+    venv: Venv,
+    *options: str,
+    overrides: list[str] | None = None,
 ) -> tuple[Pins, list[str]]:
     """Resolve `wanted` to pins, and the lines that name a location instead of a version."""
-    # uv keeps the versions that its output file already has, wherever it can.
-    output = _write_lines(venv.scratch / "resolved.txt", as_lines(preferred))
-    command = ["compile", "-", "--no-header", "--no-annotate", "--output-file", str(output)]
-    text = venv.pip(*command, *options, lines=wanted)
+    text = pip_compile(
+        wanted, options, preferred=as_lines(preferred), overrides=overrides, python=venv.python
+    )
     resolved = PinList()
     resolved.add_lines(text, "uv's answer")
     pins = {each.name: each.pin for each in resolved.packages if each.name and each.pin}
     pinned = as_lines(pins)
     return pins, [line for line in text.splitlines() if line and line not in pinned]
-
-
-def _write_lines(path: Path, lines: list[str]) -> Path:
-    path.write_text("\n".join(lines), encoding="utf-8")
-    return path

@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxproof.io.errors import JaxproofError, UnavailableError
+from jaxproof.io.errors import UnavailableError
 from jaxproof.matrix.bisect.ends import Change, ResolvedEnds, compile_pins
 from jaxproof.matrix.bisect.search import JAX_FAMILY, Installed, TrialOutcome
 from jaxproof.matrix.bisect.trials import CommandResult, TrialRunner
 from jaxproof.matrix.locks import Pins, as_lines
+from jaxproof.matrix.uv_tool import PackageError
 
 log = logging.getLogger(__name__)
 
@@ -133,21 +135,17 @@ class _Search:
         return tried[release], skipped
 
     def _releases_between(self, good: str, bad: str) -> list[str]:
-        """In order from GOOD to BAD. uv lists none, so it is asked for the newest again and again.
-
-        That leaves out those that were yanked, or are for another Python.
-        """
+        """In order from GOOD to BAD, without those that were yanked or are for another Python."""
         name = self.leader.package
         low, high = sorted([Version(good), Version(bad)])
         found: list[str] = []
-        while True:
-            wanted = f"{name}>{low.public},<{Version(found[-1] if found else str(high)).public}"
-            try:
+        # Not by `newest_release`, which needs upload times that a folder of wheels lacks.
+        with suppress(PackageError):  # There are no more.
+            while True:
+                wanted = f"{name}>{low.public},<{high.public}"
                 found.append(self._resolve([wanted], {}, "--no-deps")[name])
-            except UnavailableError:
-                raise
-            except JaxproofError:  # There are no more.
-                return found[::-1] if Version(good) == low else found
+                high = Version(found[-1])
+        return found[::-1] if Version(good) == low else found
 
     def _pins_with(self, release: str) -> Pins:
         """The failing mix with this release, and with whatever has to move along with it."""

@@ -1,6 +1,5 @@
 """Installs a mix of the two ends into a scratch venv, and runs the test in it."""
 
-import json
 import logging
 import math
 import os
@@ -10,19 +9,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.metadata import Distribution
 from pathlib import Path
 
-from jaxproof.io import files
-from jaxproof.io.errors import InputError, JaxproofError, UnavailableError, last_exception
-from jaxproof.io.signals import exiting_on_sigterm, wait_forwarding_signals
+from jaxproof.io.errors import JaxproofError, last_exception
+from jaxproof.io.signals import wait_forwarding_signals
 from jaxproof.matrix.bisect.search import Changes, Installed, TrialOutcome, describe_installed
-from jaxproof.matrix.pin_lists import python_markers
-from jaxproof.matrix.uv_tool import find_python, uv
+from jaxproof.matrix.pin_lists import abridged
+from jaxproof.matrix.scratch_venv import Venv
+from jaxproof.matrix.uv_tool import PackageError
 
 log = logging.getLogger(__name__)
 
@@ -36,14 +34,9 @@ _INCIDENTAL = re.compile(
     """,
     re.VERBOSE,
 )
-_PRINT_VERSION_AND_SITE = (
-    "import json, platform, sysconfig;"
-    "print(json.dumps([platform.python_version(), sysconfig.get_path('purelib')]))"
-)
 _TAIL_LINES = 15
 _KEPT_CHARACTERS = 1_000_000
 _SECONDS_TO_STOP = 2
-_NAMES_TO_LOG = 6
 
 
 @dataclass(frozen=True)
@@ -90,61 +83,6 @@ class CommandResult:
         if self.code is None or self.code < 0:  # Whatever it printed is not what ended it.
             return None
         return last_exception(self.output)
-
-
-class Venv:
-    """A venv that is emptied for each trial. Get one from `temporary_venv`."""
-
-    def __init__(self, scratch: Path, version: str) -> None:
-        self.scratch = scratch
-        self._folder = scratch / "venv"
-        self.python = self._folder / "bin" / "python"
-        self._base = find_python(version) or version  # Given only a version, uv downloads it.
-        try:
-            self._empty()
-        except JaxproofError as error:
-            raise UnavailableError(
-                f"Python {version} is not installed, and uv could not download it. "
-                "Install it, or choose another with --python."
-            ) from error
-        answer = subprocess.check_output([self.python, "-Ic", _PRINT_VERSION_AND_SITE])
-        full_version, self._site_packages = json.loads(answer)
-        self.markers = python_markers(full_version)
-
-    def install(self, lines: Sequence[str]) -> None:
-        """Hold these packages and nothing else."""
-        # An uninstall can take another package's files, and a test can leave its own.
-        self._empty()
-        self.pip("sync", "-", "--allow-empty-requirements", lines=lines)
-
-    def pip(self, *arguments: str, lines: Sequence[str]) -> str:
-        """Run `uv pip` on this venv, with `lines` as its standard input."""
-        return uv("pip", *arguments, "--python", self.python, stdin="\n".join(lines))
-
-    def distributions(self) -> list[Distribution]:
-        # Not importlib's own search, which caches a folder's listing by its modification time.
-        return [Distribution.at(path) for path in Path(self._site_packages).glob("*.dist-info")]
-
-    def variables(self) -> dict[str, str]:
-        """The caller's environment variables, with this venv activated."""
-        path = os.pathsep.join([str(self.python.parent), *os.get_exec_path()])
-        inherited = {key: value for key, value in os.environ.items() if key != "PYTHONHOME"}
-        return inherited | {"PATH": path, "VIRTUAL_ENV": str(self._folder)}
-
-    def _empty(self) -> None:
-        uv("venv", "--no-project", "--clear", "--python", self._base, self._folder)
-
-
-@contextmanager
-def temporary_venv(version: str) -> Iterator[Venv]:
-    """An empty venv of a Python such as 3.11, which is deleted even after Ctrl-C or SIGTERM."""
-    if not re.fullmatch(r"3\.\d+(\.\d+)?", version):
-        raise InputError(f"--python takes a version such as 3.11, not {version!r}.")
-    # Here, rather than in /tmp, uv can usually link files from its cache instead of copying them.
-    home = files.cache_home() / "bisect"
-    home.mkdir(parents=True, exist_ok=True)
-    with exiting_on_sigterm(), tempfile.TemporaryDirectory(dir=home) as scratch:
-        yield Venv(Path(scratch), version)
 
 
 @dataclass
@@ -201,9 +139,7 @@ class TrialRunner:
         self._started = time.monotonic()
         try:
             self.venv.install(requirements())
-        except UnavailableError:  # An index that is down says nothing about these versions.
-            raise
-        except JaxproofError as error:
+        except PackageError as error:
             return str(error)
         return None
 
@@ -219,12 +155,6 @@ class TrialRunner:
         words = outcome.replace("_", " ")
         log.info("Trial %d %s (%s s)%s", len(self.trials), words, seconds, ending)
         return outcome
-
-
-def abridged(names: Sequence[str]) -> str:
-    """The first few of `names`, for a line of the log."""
-    more = f" and {len(names) - _NAMES_TO_LOG} more" if len(names) > _NAMES_TO_LOG else ""
-    return ", ".join(names[:_NAMES_TO_LOG]) + more
 
 
 def _run_command(

@@ -17,13 +17,11 @@ from typing import TextIO
 from filelock import FileLock
 
 from jaxproof.io import files
-from jaxproof.io.errors import JaxproofError, UnavailableError
 from jaxproof.io.signals import wait_forwarding_signals
 from jaxproof.matrix import contents, uv_tool
 from jaxproof.matrix.evidence import RunnerName
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.runners.environment import Command, streams
-from jaxproof.matrix.uv_tool import find_python, uv
 
 log = logging.getLogger(__name__)
 
@@ -125,13 +123,7 @@ def build_venv(
         log.info("Building the venv %s.", folder.name)
         shutil.rmtree(folder, ignore_errors=True)
         uv_tool.require_disk_space(name, lock)
-        try:
-            uv("venv", "--no-project", "--python", find_python(python) or python, folder)
-        except JaxproofError as error:
-            raise UnavailableError(
-                f"{name} needs Python {python}, which is not installed and which uv could not "
-                "download. Install it, or use the docker runner."
-            ) from error
+        uv_tool.create_venv(folder, python, "Install it, or use the docker runner.")
         # As pip and our images do. Otherwise a test suite that makes errors of warnings fails on
         # those of its dependencies' source. The proofs don't, and torch would take minutes.
         bytecode = [] if project.settings.runs_the_proofs else ["--compile-bytecode"]
