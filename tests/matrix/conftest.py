@@ -8,10 +8,10 @@ from servers import serving
 
 from helpers import add_settings, stand_in_for_the_proofs, stub_wheel, with_only, write_yaml
 from jaxproof.matrix import Project, locking, runners
+from jaxproof.matrix.cells import HOST_PYTHON
 from jaxproof.matrix.evidence import RungOrigin
 from jaxproof.matrix.inputs import RungInputs
 from jaxproof.matrix.report import write_matrix
-from jaxproof.matrix.runners.interpreter import HOST_PYTHON
 
 
 @pytest.fixture

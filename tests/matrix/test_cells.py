@@ -12,7 +12,7 @@ from jaxproof.io.errors import InputError
 from jaxproof.matrix.evidence import Evidence, Published, failed, not_run, passed
 from jaxproof.matrix.locks import parse_pins
 from jaxproof.matrix.project import ADD_ONS
-from jaxproof.matrix.report import Matrix
+from jaxproof.matrix.rows import Matrix
 
 # Both as the first release wrote them.
 EVIDENCE_2 = Path(__file__).with_name("evidence-format-2.json")

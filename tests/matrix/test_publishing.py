@@ -19,6 +19,7 @@ from jaxproof.matrix import report
 from jaxproof.matrix.bases import base_image
 from jaxproof.matrix.evidence import Published
 from jaxproof.matrix.publishing import _push, publish
+from jaxproof.matrix.rows import read_matrix
 from jaxproof.matrix.verification import verify_cell
 
 CELL = "cuda12-jax0.6.2-py3.11"
@@ -85,7 +86,7 @@ def test_only_an_image_that_passed_is_pushed_and_its_digest_is_recorded(tiny, re
     assert push.reference == f"{registry}/team/jaxproof:{tag}@{digest}"
     assert manifest["config"]["digest"] == evidence.image.id
     assert Published.read(tiny.published).images == (push,)
-    assert report.read_matrix(tiny)[0].published == (push.reference,)
+    assert read_matrix(tiny)[0].published == (push.reference,)
     assert report.outdated_files(tiny) == {}
     assert publish(tiny, f"{registry}/team", ["first"]) == [push]
 

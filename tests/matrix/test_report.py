@@ -7,6 +7,7 @@ import yaml
 from helpers import ROOT, edit_json
 from jaxproof.matrix import report
 from jaxproof.matrix.evidence import RUNGS
+from jaxproof.matrix.rows import read_matrix
 
 VALIDATE = """
 import json, sys, jsonschema
@@ -46,7 +47,7 @@ def test_the_json_form(cli, project):
 def test_evidence_doesnt_outlive_its_lock(project_copy):
     lock = project_copy.lock(project_copy.catalog.cells[0].name).path
     lock.write_text(lock.read_text().replace("jax==0.6.2", "jax==0.7.0"))
-    row = report.read_matrix(project_copy)[0]
+    row = read_matrix(project_copy)[0]
     assert (row.status, set(row.rungs.values())) == ("unverified", {"not_run"})
 
 

@@ -9,6 +9,7 @@ from jaxproof.io.errors import InputError
 from jaxproof.matrix import check_gate, locking, report, runners
 from jaxproof.matrix.draft import Draft, _edit, _rename_in_examples
 from jaxproof.matrix.project import Project
+from jaxproof.matrix.rows import read_matrix
 from jaxproof.matrix.upgrade import (
     CellUpgrade,
     UpgradeRequest,
@@ -116,7 +117,7 @@ def test_a_success_changes_the_locks_only_when_asked(cli, behind):
     code, out, err = cli("gate", "--upgrade", f"jax=={jax}", "--apply", *IN_A_VENV)
     assert (code, f"| jax | {old.jax} | {jax} |" in out) == (0, True), err
     project = Project.find()
-    (row, _) = report.read_matrix(project)
+    (row, _) = read_matrix(project)
     assert (row.name, row.status) == (f"cpu-jax{jax}-py{old.python}", "verified")
     assert project.lock(row.name).pins()["mdurl"] == "0.1.1"
     assert [each for each in check_gate(project).problems if "pyproject.toml" not in each] == []

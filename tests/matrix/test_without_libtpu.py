@@ -7,8 +7,10 @@ import pytest
 from helpers import edit_text
 from jaxproof import matrix
 from jaxproof.io.errors import JaxproofError, UnavailableError
-from jaxproof.matrix import locking, report
+from jaxproof.matrix import locking
 from jaxproof.matrix.page import as_html
+from jaxproof.matrix.rows import read_matrix
+from jaxproof.matrix.tables import print_table
 
 pytestmark = pytest.mark.slow(tiny=True)
 
@@ -95,7 +97,7 @@ def test_its_rungs_are_not_run_and_show_their_last_pass(project, index, capsys):
     assert gate.problems == []
     (project.root / "README.md").write_text("<!-- matrix -->\n<!-- /matrix -->")
     matrix.write_matrix(project)
-    report.print_table(result.rows)
+    print_table(result.rows)
     last_pass = f"{first.date[:10]}, with source {first.source_sha256[:12]} and an earlier lock"
     readme = (project.root / "README.md").read_text()
     for text in (gate.unavailable["tpu"], capsys.readouterr().out, readme, as_html(project)):
@@ -113,7 +115,7 @@ def test_what_another_machine_found_stays_while_it_holds(project, index):
     index.refusals["libtpu"] = 404
     evidence = matrix.verify_cells(project, ["tpu"]).evidence["tpu"]
     assert (evidence.rungs["proved"], evidence.status) == (first.rungs["proved"], first.status)
-    assert report.read_matrix(project)[0].gap is None
+    assert read_matrix(project)[0].gap is None
 
     edit_text(project.package / "__init__.py", "42", "42  # Changed.")
     evidence = matrix.verify_cells(project).evidence["tpu"]

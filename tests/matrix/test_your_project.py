@@ -13,7 +13,7 @@ import pytest
 from helpers import ROOT, add_settings, edit_text
 from jaxproof.io import files
 from jaxproof.matrix import Project, runners
-from jaxproof.matrix.runners.interpreter import HOST_PYTHON
+from jaxproof.matrix.cells import HOST_PYTHON
 
 BACKEND = Path(__file__).with_name("build_backend.py").read_bytes()
 BUILT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'

@@ -7,9 +7,8 @@ import json
 import logging
 from collections.abc import Collection
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,11 +20,10 @@ log = logging.getLogger(__name__)
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
-
-class Runner(StrEnum):
-    docker = "docker"
-    venv = "venv"
-    native = "native"
+Runner = Literal["docker", "venv", "native"]
+RunnerOption = Annotated[
+    Runner | None, typer.Option(help="By default docker, or venv if no engine answers.")
+]
 
 
 def init(
@@ -48,7 +46,7 @@ def lock(
     ] = None,
 ) -> None:
     """Write the hashed locks. A pin moves only if it has to."""
-    harness.write_locks(_project(may_be_ours=False), names or [])
+    harness.write_locks(_project(may_be_jaxproof=False), names or [])
 
 
 def build(
@@ -56,14 +54,12 @@ def build(
         list[str] | None,
         typer.Argument(help="By default, the newest of each accelerator that is not broken."),
     ] = None,
-    runner: Annotated[
-        Runner | None, typer.Option(help="By default docker, or venv if no engine answers.")
-    ] = None,
+    runner: RunnerOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Build cells' images, with the project in them, and print their tags."""
-    project = _project(may_be_ours=bool(cells))
-    built = harness.build_cells(project, cells or [], runner=runner.value if runner else None)
+    project = _project(may_be_jaxproof=bool(cells))
+    built = harness.build_cells(project, cells or [], runner=runner)
     if as_json:
         print_json({"cells": [asdict(each) for each in built]})
     else:
@@ -77,9 +73,7 @@ def verify(
             help="By default all, or with the native runner, this interpreter as it is."
         ),
     ] = None,
-    runner: Annotated[
-        Runner | None, typer.Option(help="By default docker, or venv if no engine answers.")
-    ] = None,
+    runner: RunnerOption = None,
     oracle: Annotated[
         bool | None,
         typer.Option(help="Check the cell against torch. On in a checkout, unless native."),
@@ -112,14 +106,14 @@ def verify(
     ] = None,
 ) -> None:
     """Build cells, run the project's tests in them, and record the evidence."""
-    is_native = runner == Runner.native
+    is_native = runner == "native"
     project = _project(
-        may_be_ours=bool(cells) or is_native, needs_cells=bool(cells or oracle) or not is_native
+        may_be_jaxproof=bool(cells) or is_native, needs_cells=bool(cells or oracle) or not is_native
     )
     result = harness.verify_cells(
         project,
         cells or [],
-        runner=runner.value if runner else None,
+        runner=runner,
         oracle=oracle,
         evidence=evidence,
         resume=resume,
@@ -154,7 +148,7 @@ def matrix(
     ] = None,
 ) -> None:
     """Show every cell, and how far it has been verified."""
-    project = _project(may_be_ours=True)
+    project = _project(may_be_jaxproof=True)
     if add is not None:
         harness.add_evidence(project, add)
     if write:
@@ -197,17 +191,17 @@ def gate(
     """Check that the locks, ranges, Dockerfile and matrix agree with the evidence."""
     if not upgrade and (more or apply or cell or runner):
         raise InputError("A requirement, --apply, --cell and --runner go with --upgrade.")
-    if upgrade and (release or runner == Runner.native):
+    if upgrade and (release or runner == "native"):
         raise InputError("--upgrade goes with neither --release nor the native runner.")
 
-    project = _project(may_be_ours=False)
+    project = _project(may_be_jaxproof=False)
     result: harness.GateResult | harness.UpgradeResult
     if upgrade:
         result = harness.try_upgrade(
             project,
             [*upgrade, *(more or [])],
             cells=cell or [],
-            runner=runner.value if runner else None,
+            runner=runner,
             oracle=oracle,
             apply=apply,
         )
@@ -222,7 +216,7 @@ def gate(
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _project(*, may_be_ours: bool, needs_cells: bool = True) -> "harness.Project":
+def _project(*, may_be_jaxproof: bool, needs_cells: bool = True) -> "harness.Project":
     """The one that we are in. Inside another's folder, jaxproof's own is never taken silently."""
     project = harness.Project.find(needs_cells=needs_cells)
     for folder in (Path.cwd(), *Path.cwd().parents):
@@ -230,7 +224,7 @@ def _project(*, may_be_ours: bool, needs_cells: bool = True) -> "harness.Project
             break
         if project.is_jaxproof and any((folder / name).exists() for name in _PROJECT_FILES):
             problem = f"The project in {folder} has no [tool.jaxproof], which `jaxproof init` adds."
-            if not may_be_ours:
+            if not may_be_jaxproof:
                 raise InputError(problem)
             log.info("%s This is about jaxproof itself.", problem)
             break
@@ -240,7 +234,7 @@ def _project(*, may_be_ours: bool, needs_cells: bool = True) -> "harness.Project
 def _print_rows(
     rows: "list[harness.MatrixRow]", as_json: bool, stale: Collection[str] = ()
 ) -> None:
-    from jaxproof.matrix.report import print_table
+    from jaxproof.matrix.tables import print_table
 
     if as_json:
         print_json({"cells": [row.model_dump(mode="json") for row in rows]})

@@ -17,11 +17,13 @@ from jaxproof.io import files, hardware
 from jaxproof.io.errors import InputError, UnavailableError
 from jaxproof.io.validation import suggestion
 from jaxproof.launch import mounts
-from jaxproof.matrix import add_ons, report, runners
+from jaxproof.matrix import add_ons, runners
 from jaxproof.matrix.cells import TRAINING_SESSIONS, Accelerator, Cell
 from jaxproof.matrix.evidence import Evidence, RunnerName
 from jaxproof.matrix.project import Project
-from jaxproof.matrix.runners.environment import Environment
+from jaxproof.matrix.rows import evidence_row
+from jaxproof.matrix.runners.environment import Command, Environment
+from jaxproof.matrix.tables import print_table
 from jaxproof.matrix.verification import verify_cell
 from jaxproof.planning import devices
 from jaxproof.training.configure import load_config, load_plan_config
@@ -43,7 +45,7 @@ def main_job(project: Project, runner: RunnerName | None, overrides: Sequence[st
     evidence = _local_evidence(project, cell, environment)
     code = _train(project, cell, environment, command) if evidence.status == "verified" else 1
     with redirect_stdout(sys.stderr if "--json" in overrides else sys.stdout):
-        report.print_table([report.row(evidence)])
+        print_table([evidence_row(evidence)])
     return code
 
 
@@ -96,20 +98,17 @@ def plan_in_cell(
     arguments += ["--device", device if machine else "cpu"]  # In this container, `local` is a CPU.
     command = mounts.plan_command(config, settings, arguments)
     environment = runners.build(project, cell, runner)
-    for folder in command.writes:  # Only a folder that exists can be mounted.
-        folder.mkdir(parents=True, exist_ok=True)
-    with runners.engine_errors():
-        if hlo is None:
-            return environment.run(command)
-        # The container gets a folder of its own to write in, and not the one around the file.
-        with tempfile.TemporaryDirectory() as name:
-            written = Path(name, "step.hlo")
-            writes = [*command.writes, written.parent]
-            arguments += ["--hlo", str(written)]
-            code = environment.run(replace(command, arguments=arguments, writes=writes))
-            if written.exists():
-                shutil.copyfile(written, hlo)
-            return code
+    if hlo is None:
+        return _run(environment, command)
+    # The container gets a folder of its own to write in, and not the one around the file.
+    with tempfile.TemporaryDirectory() as name:
+        written = Path(name, "step.hlo")
+        writes = [*command.writes, written.parent]
+        arguments += ["--hlo", str(written)]
+        code = _run(environment, replace(command, arguments=arguments, writes=writes))
+        if written.exists():
+            shutil.copyfile(written, hlo)
+        return code
 
 
 def _load_config(config: Path, overrides: Sequence[str]) -> Config:
@@ -150,11 +149,15 @@ def _train(
 ) -> int:
     in_image = environment.runner == "docker"
     packages = add_ons.for_job(project, cell, command.add_ons, in_image=in_image)
-    for folder in command.writes:  # Only a folder that exists can be mounted.
-        folder.mkdir(parents=True, exist_ok=True)
     ours = {"JAXPROOF_CELL": cell.name, hardware.REQUIRED: cell.accelerator}
     variables = {**command.variables, **ours}
     command = replace(command, packages=packages, variables=variables, accelerator=cell.accelerator)
+    return _run(environment, command)
+
+
+def _run(environment: Environment, command: Command) -> int:
+    for folder in command.writes:  # Only a folder that exists can be mounted.
+        folder.mkdir(parents=True, exist_ok=True)
     with runners.engine_errors():
         return environment.run(command)
 

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from jaxproof.matrix.page import write_badge, write_page
     from jaxproof.matrix.project import Project
     from jaxproof.matrix.publishing import publish
-    from jaxproof.matrix.report import MatrixRow, add_evidence, read_matrix, write_matrix
+    from jaxproof.matrix.report import add_evidence, write_matrix
+    from jaxproof.matrix.rows import MatrixRow, read_matrix
     from jaxproof.matrix.upgrade import UpgradeResult, try_upgrade
 
 __all__ = [
@@ -60,7 +61,8 @@ _EXPORTS = {
     "page": ("write_badge", "write_page"),
     "project": ("Project",),
     "publishing": ("publish",),
-    "report": ("MatrixRow", "add_evidence", "read_matrix", "write_matrix"),
+    "report": ("add_evidence", "write_matrix"),
+    "rows": ("MatrixRow", "read_matrix"),
     "upgrade": ("UpgradeResult", "try_upgrade"),
 }
 

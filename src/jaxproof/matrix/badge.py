@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-if TYPE_CHECKING:
-    from jaxproof.matrix.report import MatrixRow
+from jaxproof.matrix.rows import MatrixRow
 
 _GREEN, _YELLOW, _RED, _GRAY = "#2e7d32", "#946200", "#c62828", "#666"
 _LABEL_WIDTH, _LETTER_WIDTH, _MARGIN = 36, 6, 7
 
 
-def as_svg(rows: Sequence["MatrixRow"]) -> str:
+def as_svg(rows: Sequence[MatrixRow]) -> str:
     words, color = verdict(rows)
     text, length = escape(words), len(words) * _LETTER_WIDTH
     width = _LABEL_WIDTH + length + 2 * _MARGIN
@@ -30,7 +28,7 @@ def as_svg(rows: Sequence["MatrixRow"]) -> str:
 """
 
 
-def verdict(rows: Sequence["MatrixRow"]) -> tuple[str, str]:
+def verdict(rows: Sequence[MatrixRow]) -> tuple[str, str]:
     """The badge's words and color. It is green only if every cell passed on its own device."""
     cells = [row for row in rows if row.kind == "cell"]
     if broken := sum(row.status == "broken" for row in cells):

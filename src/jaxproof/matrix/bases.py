@@ -50,7 +50,7 @@ def base_image(client: Any, project: Project, python: str) -> Base:
     name = f"jaxproof-base:{suite}-{files.digest(*map(files.file_digest, recipe))[:12]}"
     if image := local_image(client, name):
         return Base(image.id, image.labels[_CONTENT])
-    if local_image(client, f"{name}-stand-in"):  # It has failed before, and takes long to.
+    if local_image(client, f"{name}-stand-in"):  # It failed before, and a retry is slow.
         return _official(client, _official_name(python))
     try:
         return bootstrap(client, project, python, name)

@@ -7,6 +7,7 @@ from jaxproof.io.errors import InputError
 from jaxproof.matrix import bases, locking, report, runners, series
 from jaxproof.matrix.evidence import RunnerName
 from jaxproof.matrix.project import Project
+from jaxproof.matrix.rows import read_matrix
 from jaxproof.matrix.runners import container
 from jaxproof.matrix.runners.interpreter import Interpreter
 
@@ -61,7 +62,7 @@ def build_cells(
 
 
 def _newest_working(project: Project) -> list[str]:
-    usable = {row.name for row in report.read_matrix(project) if row.status != "broken"}
+    usable = {row.name for row in read_matrix(project) if row.status != "broken"}
     newest = {
         cell.accelerator: cell.name
         for cell in project.catalog.cells

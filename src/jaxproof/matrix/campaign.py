@@ -14,12 +14,10 @@ from jaxproof.io.signals import exiting_on_sigterm
 from jaxproof.matrix import bounds, contents, report, runners, series
 from jaxproof.matrix.benchmark import DEFAULT_MINUTES, BenchmarkOptions
 from jaxproof.matrix.cells import Cell
-from jaxproof.matrix.evidence import (
-    Evidence,
-    RunnerName,
-)
+from jaxproof.matrix.evidence import Evidence, RunnerName
 from jaxproof.matrix.inputs import RungInputs
 from jaxproof.matrix.project import Project
+from jaxproof.matrix.rows import MatrixRow, cell_row, evidence_row
 from jaxproof.matrix.verification import is_complete, verify_cell, verify_this_interpreter
 
 log = logging.getLogger(__name__)
@@ -32,7 +30,7 @@ class VerifyResult:
     """What `verify_cells` found."""
 
     evidence: dict[str, Evidence]  # By cell, whether it is new or was current already.
-    rows: list[report.MatrixRow]  # The same, as the matrix shows it.
+    rows: list[MatrixRow]  # The same, as the matrix shows it.
     could_not_run: list[str]  # Cells for which this machine lacked an engine, disk, index or time.
     advice: str | None = None  # The range of JAX to declare, if the tests fail on a part of it.
 
@@ -104,7 +102,7 @@ def verify_cells(
             found = verify_this_interpreter(project, campaign.use_oracle, benchmark, options)
         campaign.save(found)
         was_cut_off = [found.cell] if found.status == "unverified" else []
-        return VerifyResult({found.cell: found}, [report.row(found)], was_cut_off)
+        return VerifyResult({found.cell: found}, [evidence_row(found)], was_cut_off)
 
     results = dict(campaign.run(project.catalog.select(cells)))
     tried = {cell.name: each for cell, each in results.items() if each}
@@ -114,7 +112,7 @@ def verify_cells(
     failed = any(each.failures for each in tried.values()) and not project.draft
     return VerifyResult(
         evidence=tried,
-        rows=[report.cell_row(project, cell, each) for cell, each in results.items() if each],
+        rows=[cell_row(project, cell, each) for cell, each in results.items() if each],
         could_not_run=not_tried,
         advice=bounds.advice(project, campaign.earlier() | tried) if failed else None,
     )

@@ -1,6 +1,7 @@
 """The catalog of cells, which is the content of a project's cells.yaml."""
 
 import re
+import sys
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -33,25 +34,32 @@ TRAINING_SESSIONS = {
 PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 """Those among which a cell's Python is chosen, where a project names none."""
 
+HOST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
 DEBIAN = {"3.11": "bookworm", "3.13": "trixie"}
 """The Debian release that ships each Python, as the base of an image."""
 
 
-def _plain_requirement(text: str) -> str:
-    """Pins go into a requirements file, where an option or a URL would bypass the index."""
+def index_requirement(text: str) -> Requirement | None:
+    """None unless `text` is one requirement, with no URL or option that would bypass the index."""
     try:
-        if "\n" not in text and Requirement(text).url is None:
-            return text
+        need = Requirement(text)
     except InvalidRequirement:
-        pass
-    raise ValueError(f"should be a requirement such as transformers<5, got {text!r}")
+        return None
+    return None if need.url or "\n" in text else need
+
+
+def _valid_pin(text: str) -> str:
+    if index_requirement(text) is None:
+        raise ValueError(f"should be a requirement such as transformers<5, got {text!r}")
+    return text
 
 
 Slug = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,99}$")]  # It names files and tags.
 Release = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)+$")]
 Python = Annotated[str, Field(pattern=r"^3\.[0-9]{1,2}$")]
 Moment = Annotated[datetime, AwareDatetime]
-Pin = Annotated[str, AfterValidator(_plain_requirement)]
+Pin = Annotated[str, AfterValidator(_valid_pin)]
 
 
 def series_of(version: str) -> str:

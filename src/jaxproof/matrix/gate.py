@@ -18,6 +18,7 @@ from jaxproof.matrix.evidence import Evidence, RungName
 from jaxproof.matrix.locks import Pins
 from jaxproof.matrix.pin_lists import linux_markers
 from jaxproof.matrix.project import Project
+from jaxproof.matrix.rows import cell_row
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def check_gate(project: Project, *, release: bool = False) -> GateResult:
         for path in report.outdated_files(project) if cells else ():
             problems.append(f"{path.name} is out of date. Run `jaxproof matrix --write`.")
         untested = [c for c in cells if c.name in evidence and evidence[c.name].unavailable]
-        rows = [report.cell_row(project, cell, evidence[cell.name]) for cell in untested]
+        rows = [cell_row(project, cell, evidence[cell.name]) for cell in untested]
         unavailable = {row.name: row.gap for row in rows if row.gap}
     except InputError as error:
         problems.append(f"The matrix can't be checked. {error}")
@@ -221,7 +222,7 @@ def _just_before(version: Version) -> str:
 
 def _stray_files(project: Project, evidence: dict[str, Evidence]) -> Iterator[str]:
     names = {cell.name for cell in project.catalog.buildable}
-    for path in sorted(project.lock("any").path.parent.glob("*.txt")):
+    for path in sorted(project.locks.glob("*.txt")):
         if path.stem not in {*names, *project.settings.tools, *locking.add_on_locks(project)}:
             yield f"The lock {path.name} belongs to no cell. Delete it."
     for name, each in evidence.items():

@@ -98,6 +98,10 @@ class ImageRecipe:
         """The tags that a build would add to the engine, the top one first."""
         return list(takewhile(lambda tag: local_image(self.client, tag) is None, self.tags))
 
+    def require_disk_space(self) -> None:
+        engine_folder = self.client.info().get("DockerRootDir", "/")
+        uv_tool.require_disk_space(self.cell.name, self.project.lock(self.cell.name), engine_folder)
+
     def build(self, *, use_cache: bool = True) -> Image:
         """Build whichever of the two layers the engine lacks."""
         missing = self.missing()
@@ -111,10 +115,10 @@ class ImageRecipe:
     def _build_packages(self, use_cache: bool) -> None:
         cell = self.cell
         lock = self.project.lock(cell.name)
-        engine = self.client.info()
-        uv_tool.require_disk_space(cell.name, lock, engine.get("DockerRootDir", "/"))
+        machine = self.client.info()["Architecture"]
+        self.require_disk_space()
         arguments = {"BASE": self.base.id, "PYTHON": cell.python, "ACCELERATOR": cell.accelerator}
-        with uv_tool.unpacked_wheels(lock, cell, engine["Architecture"], _PYTHON) as wheels:
+        with uv_tool.unpacked_wheels(lock, cell, machine, _PYTHON) as wheels:
             context = {
                 "Dockerfile": self.project.containers / "Dockerfile",
                 "packages/constraints.txt": _constraints(lock.pins()),

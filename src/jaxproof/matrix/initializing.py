@@ -50,7 +50,9 @@ def init(folder: Path | str = ".", *, test: str | None = None) -> Project:
     validate(Settings, values, "The new [tool.jaxproof]")
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]
     before = path.read_bytes() if path.exists() else b""
-    gap = [""] * (bool(before) + (not before.endswith(b"\n") and bool(before)))
+    gap = [""] if before else []  # A blank line, after a last line that may lack its end.
+    if before and not before.endswith(b"\n"):
+        gap.append("")
     newline = "\r\n" if b"\r\n" in before else "\n"
     added = newline.join([*gap, "[tool.jaxproof]", *lines, *_ABOUT_THE_CELLS, ""]).encode()
     parse_pyproject(before + added, path)  # It can't be added if `tool` is an inline table.

@@ -15,8 +15,9 @@ from jaxproof.matrix import badge
 from jaxproof.matrix.cells import Accelerator
 from jaxproof.matrix.ecosystem import Verdict, from_to, shipped_table
 from jaxproof.matrix.evidence import RUNGS, Status
+from jaxproof.matrix.locks import as_lines
 from jaxproof.matrix.project import Project
-from jaxproof.matrix.report import MatrixRow, read_matrix
+from jaxproof.matrix.rows import MatrixRow, read_matrix
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -87,7 +88,7 @@ def _all_pins(project: Project, rows: Sequence[MatrixRow]) -> dict[str, list[str
         pins = lock.pins() if lock.path.exists() else {}
         if row.kind == "native":
             pins = evidence[row.name].packages or {}
-        found[row.name] = [f"{name}=={version}" for name, version in sorted(pins.items())]
+        found[row.name] = as_lines(dict(sorted(pins.items())))
     return found
 
 

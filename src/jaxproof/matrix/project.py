@@ -3,7 +3,6 @@
 It is any folder whose pyproject.toml has `[tool.jaxproof]`. jaxproof's own is one of them.
 """
 
-import platform
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -19,12 +18,12 @@ from jaxproof.io.errors import InputError
 from jaxproof.io.validation import validate
 from jaxproof.io.yaml_files import read_yaml
 from jaxproof.matrix import worktree
-from jaxproof.matrix.cells import PYTHONS, Catalog, Cell, KnownBroken
+from jaxproof.matrix.cells import HOST_PYTHON, PYTHONS, Catalog, Cell, KnownBroken
 from jaxproof.matrix.distributions import LocalDistribution
 from jaxproof.matrix.evidence import Evidence, RungName
 from jaxproof.matrix.inputs import RungInputs
 from jaxproof.matrix.locks import Lock
-from jaxproof.matrix.pin_lists import linux_markers
+from jaxproof.matrix.pin_lists import linux_markers, requirements_that_apply
 from jaxproof.matrix.requirements import Requirements, dependency_group
 from jaxproof.matrix.settings import PYPROJECT, Settings, read_pyproject, read_settings, tool_table
 
@@ -137,12 +136,8 @@ class Project:
         """The releases of JAX that it declares that it works with, on Linux and that Python."""
         declared = self.needs()
         texts = [text for text in declared.dependencies if _is_for(text, "jax")]
-        # To some, JAX is an extra.
-        needs = map(
-            Requirement, texts or [each for each in declared.indirect if _is_for(each, "jax")]
-        )
-        markers = linux_markers(f"{python}.0")
-        applying = [need for need in needs if not need.marker or need.marker.evaluate(markers)]
+        texts = texts or [text for text in declared.indirect if _is_for(text, "jax")]  # An extra.
+        applying = requirements_that_apply(texts, linux_markers(f"{python}.0"))
         return SpecifierSet(",".join(str(need.specifier) for need in applying))
 
     def excludes(self, cell: Cell) -> bool:
@@ -175,9 +170,13 @@ class Project:
     def cells_file(self) -> Path:
         return self.records / "cells.yaml"
 
+    @property
+    def locks(self) -> Path:
+        return self.records / "locks"
+
     def lock(self, name: str) -> Lock:
         """The lock of a cell, or of a tool's environment."""
-        return Lock(self.records / "locks" / f"{name}.txt")
+        return Lock(self.locks / f"{name}.txt")
 
     def add_on_lock(self, name: str) -> Lock:
         return self.lock(f"add-on-{name}")
@@ -318,9 +317,10 @@ def installed_cell() -> str | None:
         project = Project.jaxproof()
     except InputError:  # An image has no locks.
         return None
-    python = ".".join(platform.python_version_tuple()[:2])
     present = {str(canonicalize_name(n)): version for n, version in installed.packages().items()}
-    cells = [c for c in project.catalog.cells if (c.python, c.jax) == (python, present.get("jax"))]
+    cells = [
+        c for c in project.catalog.cells if (c.python, c.jax) == (HOST_PYTHON, present.get("jax"))
+    ]
     pins = {cell.name: project.lock(cell.name).pins() for cell in cells}
     matching = [name for name in pins if pins[name].items() <= present.items()]
     return max(matching, key=lambda name: len(pins[name]), default=None)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from jaxproof.matrix import report
 from jaxproof.matrix.evidence import Compilation, Evidence
+from jaxproof.matrix.tables import markdown_table
 
 # The count is exact, so this allows for no noise: only for XLA fusing a little differently. Those
 # bytes take about a fifth of a step's time, so a tenth more of them costs about 2%.
@@ -69,12 +69,12 @@ def step_table(changes: list[StepChange]) -> str:
         for each in changes
     ]
     titles = ["Compiled for", "GB moved outside matmuls", "Kernel launches", "Attention"]
-    return report.markdown_table(titles, rows)
+    return markdown_table(titles, rows)
 
 
 def drift_table(drift: Drift) -> str:
     rows = [[name, _from_to(*pair)] for name, pair in drift.items()]
-    return report.markdown_table(["Run against", "Largest relative change in loss"], rows)
+    return markdown_table(["Run against", "Largest relative change in loss"], rows)
 
 
 def _job(compilation: Compilation) -> tuple[str, int, str]:

@@ -20,7 +20,7 @@ from jaxproof.io import files
 from jaxproof.io.errors import InputError, JaxproofError, UnavailableError, listing
 from jaxproof.io.hardware import VISIBLE_GPUS, processor, why_unavailable
 from jaxproof.matrix import contents, runners, witness
-from jaxproof.matrix.cells import PLUGINS, Accelerator, Cell
+from jaxproof.matrix.cells import PLUGINS, Accelerator, Cell, series_of
 from jaxproof.matrix.evidence import (
     Compilation,
     Libraries,
@@ -44,6 +44,8 @@ from jaxproof.matrix.runners.environment import (
     run_for_json,
 )
 
+log = logging.getLogger(__name__)
+
 # Reversed, so that of two copies of a distribution the one that would be imported wins.
 _LIST_PACKAGES = """
 import importlib.metadata, json, platform, sys
@@ -51,8 +53,6 @@ found = {each.name: each.version for each in reversed(list(importlib.metadata.di
 with open(sys.argv[1], "w") as file:
     json.dump({"python": platform.python_version(), "packages": found}, file)
 """
-
-log = logging.getLogger(__name__)
 
 _CASES_PER_FAMILY = 6
 _SHIPPED_PER_FAMILY = 3
@@ -76,10 +76,6 @@ class Inventory:
     packages: Pins
 
     @property
-    def minor_python(self) -> str:
-        return self.python.rpartition(".")[0]
-
-    @property
     def accelerator(self) -> Accelerator:
         return next((kind for kind, plugin in PLUGINS.items() if plugin in self.packages), "cpu")
 
@@ -88,7 +84,7 @@ class Inventory:
         extra = set(allowed) - locked.keys()
         found = {name: version for name, version in self.packages.items() if name not in extra}
         differences = pin_differences(locked, found)
-        if self.minor_python != cell.python:
+        if series_of(self.python) != cell.python:
             differences.insert(0, f"Python: the cell has {cell.python}, found {self.python}")
         return differences
 
@@ -229,7 +225,7 @@ def prove(
         if code != 0:  # Evidence is published, so the copy's path is cut.
             problem = f"exited with {code}. {error_in(output.replace(f'{tests}/', ''))}".strip()
         else:
-            problem = witness.objection(notes, output, cell.jax if cell else None) or ""
+            problem = witness.why_not_a_pass(notes, output, cell.jax if cell else None) or ""
     return failed(f"`{settings.test}` {problem}") if problem else passed(), None
 
 

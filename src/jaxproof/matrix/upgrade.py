@@ -9,22 +9,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxproof.io.errors import InputError, JaxproofError
 from jaxproof.io.validation import suggestion
-from jaxproof.matrix import bounds, locking, regressions, report, series
+from jaxproof.matrix import bounds, locking, regressions, series
 from jaxproof.matrix.bisect import bisect
 from jaxproof.matrix.campaign import VerifyResult, verify_cells
-from jaxproof.matrix.cells import Cell, KnownBroken, Unsupported, series_of
+from jaxproof.matrix.cells import Cell, KnownBroken, Unsupported, index_requirement, series_of
 from jaxproof.matrix.draft import Draft
 from jaxproof.matrix.evidence import Evidence, RunnerName
 from jaxproof.matrix.locks import changed_pins
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.regressions import Drift, StepChange
+from jaxproof.matrix.tables import markdown_table
 from jaxproof.matrix.uv_tool import PackageError, Release
 
 log = logging.getLogger(__name__)
@@ -81,10 +82,10 @@ class UpgradeResult:
         parts = [
             f"## Upgrade of {self.project}: `{' '.join(self.asked)}`",
             self._verdict(),
-            report.markdown_table(["Cell", "Changed pins", "Result"], results),
+            markdown_table(["Cell", "Changed pins", "Result"], results),
         ]
         if self.suggested_range:
-            parts.append(f"Until that is mended, depend on `{self.suggested_range}`.")
+            parts.append(f"Until that is fixed, depend on `{self.suggested_range}`.")
         if self.jax_beyond_range:
             parts.append(
                 f"JAX {self.jax_beyond_range} is out, beyond the range in `pyproject.toml`. "
@@ -178,11 +179,8 @@ class UpgradeRequest:
         """Each word is `latest`, a name, `name==latest` or a requirement."""
         packages: dict[str, SpecifierSet] = {}
         for word in (word for word in words if word != _LATEST):
-            try:
-                need = Requirement(word.removesuffix(f"=={_LATEST}"))
-            except InvalidRequirement:
-                need = None
-            if need is None or need.url or need.marker or need.extras:
+            need = index_requirement(word.removesuffix(f"=={_LATEST}"))
+            if need is None or need.marker or need.extras:
                 raise InputError(
                     f"--upgrade {word} is not understood. Give a requirement such as jax==0.12.1, "
                     "a package's name, or latest."
@@ -383,7 +381,7 @@ def _details(attempt: CellUpgrade) -> Iterator[str]:
             [f"**{name}**" if name in attempt.culprits else name, old or "none", new or "none"]
             for name, (old, new) in attempt.changes.items()
         ]
-        yield report.markdown_table(["Package", "From", "To"], lines)
+        yield markdown_table(["Package", "From", "To"], lines)
 
 
 def _code_block(text: str) -> str:

@@ -26,9 +26,9 @@ INSTALL_FROM_LOCK = ("pip", "install", "--require-hashes", "--no-deps", "--only-
 LINUX = "manylinux_2_31"  # With an older glibc, jax[tpu] resolves to an old JAX and says nothing.
 
 # uv exits with 1 for these too, though they are the machine's fault and not the packages'.
-_NO_ANSWER = re.compile(r"401 Unauthorized|403 Forbidden|network was\s+disabled|No space left")
+_MACHINE_FAULT = re.compile(r"401 Unauthorized|403 Forbidden|network was\s+disabled|No space left")
 
-_OF_THIS_HOST = re.compile(r"[^/]+\.dist-info/(direct_url|uv_cache|uv_build)\.json")
+_HOST_SPECIFIC = re.compile(r"[^/]+\.dist-info/(direct_url|uv_cache|uv_build)\.json")
 # uv writes the second form for a Python whose path is long, or has a space.
 _SHEBANG = re.compile(rb"\A#!(.*python.*\n|/bin/sh\n'''exec' .*\n' '''\n)")
 
@@ -73,7 +73,7 @@ def uv(
     if done.returncode == 0:
         return done.stdout
     # uv exits with 1 when the answer is no, and with 2 when it could not get an answer.
-    is_answer = done.returncode == 1 and not _NO_ANSWER.search(done.stderr)
+    is_answer = done.returncode == 1 and not _MACHINE_FAULT.search(done.stderr)
     kind = PackageError if is_answer else UnavailableError
     raise kind("\n".join(["uv failed:", *done.stderr.strip().splitlines()[-8:]]))
 
@@ -190,7 +190,7 @@ def portable_files(target: Path, interpreter: str) -> dict[str, Path | bytes]:
     found: dict[str, Path | bytes] = {}
     for path in sorted(target.rglob("*")):
         name = path.relative_to(target).as_posix()
-        if not path.is_file() or name.startswith(".") or _OF_THIS_HOST.fullmatch(name):
+        if not path.is_file() or name.startswith(".") or _HOST_SPECIFIC.fullmatch(name):
             continue
         if name.startswith("bin/"):
             found[name] = _SHEBANG.sub(f"#!{interpreter}\n".encode(), path.read_bytes())
@@ -204,7 +204,7 @@ def portable_files(target: Path, interpreter: str) -> dict[str, Path | bytes]:
 
 
 def _is_host_specific(name: str) -> bool:
-    return name.startswith("bin/") or _OF_THIS_HOST.fullmatch(name) is not None
+    return name.startswith("bin/") or _HOST_SPECIFIC.fullmatch(name) is not None
 
 
 def require_disk_space(name: str, lock: Lock, engine_folder: str | None = None) -> None:

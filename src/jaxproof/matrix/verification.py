@@ -14,7 +14,7 @@ from jaxproof.io.errors import InputError, UnavailableError, listing
 from jaxproof.io.hardware import why_unavailable
 from jaxproof.matrix import locking, rungs, runners
 from jaxproof.matrix.benchmark import BenchmarkOptions, DeviceBenchmark
-from jaxproof.matrix.cells import Accelerator, Cell, KnownBroken, slug
+from jaxproof.matrix.cells import Accelerator, Cell, KnownBroken, series_of, slug
 from jaxproof.matrix.evidence import (
     RUNGS,
     Evidence,
@@ -105,7 +105,7 @@ def verify_this_interpreter(
     if "jax" not in inventory.packages:
         raise InputError(f"The native runner needs JAX, and {sys.executable} has none.")
     jax = inventory.packages["jax"]
-    name = slug(f"native-{inventory.accelerator}-jax{jax}-py{inventory.minor_python}")
+    name = slug(f"native-{inventory.accelerator}-jax{jax}-py{series_of(inventory.python)}")
     # Not validated, since an interpreter may have any Python and a local build of JAX.
     cell = Cell.model_construct(
         name=name, accelerator=inventory.accelerator, python=inventory.python, jax=jax

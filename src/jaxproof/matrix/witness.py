@@ -58,7 +58,7 @@ def install(folder: Path) -> None:
     files.write_files(folder, {name: text.encode() for name, text in content.items()})
 
 
-def objection(folder: Path, output: str, jax: str | None) -> str | None:
+def why_not_a_pass(folder: Path, output: str, jax: str | None) -> str | None:
     """Why a command that exited with 0 has not shown that the project works on `jax`, or None."""
     notes = [json.loads(line) for line in (folder / _NOTES).read_text().splitlines()]
     imported = sorted({note["jax"] for note in notes if "jax" in note})

@@ -8,6 +8,7 @@ import logging
 import os
 import shlex
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from jaxproof.io.errors import InputError, JaxproofError, listing
@@ -16,10 +17,10 @@ from jaxproof.matrix.bisect import releases, search
 from jaxproof.matrix.bisect.ends import Change, End, ResolvedEnds
 from jaxproof.matrix.bisect.releases import Culprit
 from jaxproof.matrix.bisect.trials import Trial, TrialRunner
+from jaxproof.matrix.cells import HOST_PYTHON
 from jaxproof.matrix.locks import Pins
 from jaxproof.matrix.pin_lists import abridged
 from jaxproof.matrix.project import Project
-from jaxproof.matrix.runners.interpreter import HOST_PYTHON
 from jaxproof.matrix.scratch_venv import Venv, temporary_venv
 
 __all__ = ["Bisection", "Change", "Culprit", "Trial", "bisect"]
@@ -102,14 +103,14 @@ def bisect(
         raise InputError("--test is empty. Give a command, or leave it out to run the proofs.")
     if timeout is not None and not timeout > 0:
         raise InputError(f"--timeout must be more than 0 seconds, not {timeout:g}.")
-    hint, around = "", source or Project.find(needs_cells=False)
-    if command is None or not around.is_jaxproof:
-        source = around
+    hint = ""
+    project = source or Project.find(needs_cells=False)
+    if command is None or not project.is_jaxproof:
+        source = project
     if command is None:
-        hint = f"\nThat was {around.name}'s own test. Give yours with --test."
-        command = shlex.join(
-            around.settings.test_command(*["-x"] * around.settings.runs_the_proofs)
-        )
+        hint = f"\nThat was {project.name}'s own test. Give yours with --test."
+        options = ["-x"] if project.settings.runs_the_proofs else []
+        command = shlex.join(project.settings.test_command(*options))
 
     with temporary_venv(python or HOST_PYTHON) as venv:
         good_end = End.read(good, "GOOD", venv.markers)
@@ -119,15 +120,15 @@ def bisect(
         changed = frozenset(change.package for change in changes)
         log.info("Packages that differ: %d.", len(changed))
         variables, folder = _with_project(venv, source) if source else (venv.variables(), None)
-        runner = TrialRunner(venv, ends.requirements, command, variables, timeout, folder)
+        runner = TrialRunner(venv, command, variables, timeout, folder)
 
-        baseline, before = runner.run_end(good_end.label, frozenset(), good_end.extras)
+        baseline, before = runner.run_end(good_end, frozenset(), ends.requirements(frozenset()))
         if not baseline.passed:
             raise JaxproofError(
                 f"{good_end.label} should pass the test, but it ends in {baseline.error}\n"
                 f"The end of its output:\n{baseline.tail()}{hint}"
             )
-        failure, after = runner.run_end(bad_end.label, changed, bad_end.extras)
+        failure, after = runner.run_end(bad_end, changed, ends.requirements(changed))
         if failure.passed:
             raise JaxproofError(
                 f"{bad_end.label} should fail the test, but it passes. Does the test run the "
@@ -137,7 +138,7 @@ def bisect(
         needs = search.coupled_changes(changed, before, after)
         minimum = search.minimize(
             needs,
-            lambda applied: runner.run_mix(applied, failure),
+            lambda applied: runner.run(applied, partial(ends.requirements, applied), failure),
             suspects=search.named_in(failure.error, changed, before, after),
         )
         culprits, unjudged = releases.first_bad_releases(

@@ -29,8 +29,8 @@ class Culprit(Change):
     first_bad: str | None = None
 
     def __str__(self) -> str:
-        is_news = self.good is not None and self.first_bad is not None
-        return super().__str__() + (f", first bad: {self.first_bad}" if is_news else "")
+        was_searched = self.good is not None and self.first_bad is not None
+        return super().__str__() + (f", first bad: {self.first_bad}" if was_searched else "")
 
 
 def first_bad_releases(
@@ -129,7 +129,7 @@ class _Search:
                 tried[release] = self._pins_with(release)
                 return [*self.ends.shared_lines, *as_lines(tried[release])]
 
-            return self.runner.run_release(name, release, requirements, failure)
+            return self.runner.run(frozenset([name]), requirements, failure, release)
 
         release, skipped = first_failing([*self._releases_between(good, bad), bad], test)
         return tried[release], skipped

@@ -9,14 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 from jaxproof.io.errors import JaxproofError, last_exception
 from jaxproof.io.signals import wait_forwarding_signals
+from jaxproof.matrix.bisect.ends import End
 from jaxproof.matrix.bisect.search import Changes, Installed, TrialOutcome, describe_installed
 from jaxproof.matrix.pin_lists import abridged
 from jaxproof.matrix.scratch_venv import Venv
@@ -90,7 +90,6 @@ class TrialRunner:
     """Runs one trial after another in `venv`, and keeps the record of them."""
 
     venv: Venv
-    requirements: Callable[[Changes], list[str]]  # What to install for a set of changes.
     command: str
     variables: Mapping[str, str]
     timeout: float | None
@@ -99,39 +98,33 @@ class TrialRunner:
     _started: float = 0
 
     def run_end(
-        self, label: str, applied: Changes, extras: Mapping[str, Collection[str]]
+        self, end: End, applied: Changes, requirements: list[str]
     ) -> tuple[CommandResult, Installed]:
         """Run the test in GOOD or BAD. Also returns what that end installs."""
-        if problem := self._install(partial(self.requirements, applied), label):
-            raise JaxproofError(f"{label} could not be installed. {problem}")
-        installed = describe_installed(self.venv.distributions(), extras, self.venv.markers)
+        if problem := self._install(lambda: requirements, end.label):
+            raise JaxproofError(f"{end.label} could not be installed. {problem}")
+        installed = describe_installed(self.venv.distributions(), end.extras, self.venv.markers)
         result = _run_command(self.command, self.variables, self.timeout, self.folder)
         self._record(applied, "passed" if result.passed else "failed", result.error)
         return result, installed
 
-    def run_mix(self, applied: Changes, failure: CommandResult) -> TrialOutcome:
-        """Whether GOOD, with the changes in `applied`, ends in `failure`."""
-        title = f"changing {abridged(sorted(applied))}"
-        return self._record(
-            applied, *self._try(partial(self.requirements, applied), title, failure)
-        )
-
-    def run_release(
-        self, name: str, release: str, requirements: Callable[[], list[str]], failure: CommandResult
+    def run(
+        self,
+        applied: Changes,
+        requirements: Callable[[], list[str]],
+        failure: CommandResult,
+        release: str | None = None,
     ) -> TrialOutcome:
-        """Whether a release between a culprit's two versions ends in `failure`."""
-        outcome, error = self._try(requirements, f"{name} {release}", failure)
-        return self._record(frozenset([name]), outcome, error, release)
-
-    def _try(
-        self, requirements: Callable[[], list[str]], title: str, failure: CommandResult
-    ) -> tuple[TrialOutcome, str]:
+        """Whether a mix ends in `failure`. With a `release`, `applied` is the package at it."""
+        names = abridged(sorted(applied))
+        title = f"{names} {release}" if release else f"changing {names}"
         if problem := self._install(requirements, title):
-            return "could_not_install", " ".join(problem.split())
+            return self._record(applied, "could_not_install", " ".join(problem.split()), release)
         result = _run_command(self.command, self.variables, self.timeout, self.folder)
-        if result.passed:
-            return "passed", ""
-        return "failed" if result.fails_like(failure) else "failed_differently", result.error
+        outcome: TrialOutcome = "passed"
+        if not result.passed:
+            outcome = "failed" if result.fails_like(failure) else "failed_differently"
+        return self._record(applied, outcome, result.error, release)
 
     def _install(self, requirements: Callable[[], list[str]], title: str) -> str | None:
         """Start a trial. Returns why it can't be resolved or installed, if it can't."""

@@ -89,15 +89,13 @@ def _is_linux_x86() -> bool:
 
 def require_disk_space(project: Project, cell: Cell, runner: RunnerName) -> None:
     """Raise now if `build` would later run out of disk."""
-    lock = project.lock(cell.name)
     if runner == "docker":
         with engine_errors():
             recipe = images.ImageRecipe.of(container.connect(), project, cell)
             if recipe.packages_tag in recipe.missing():
-                engine_folder = recipe.client.info().get("DockerRootDir", "/")
-                uv_tool.require_disk_space(cell.name, lock, engine_folder)
+                recipe.require_disk_space()
     elif runner == "venv" and not _venv_folder(project, cell).exists():
-        uv_tool.require_disk_space(cell.name, lock)
+        uv_tool.require_disk_space(cell.name, project.lock(cell.name))
 
 
 @contextmanager

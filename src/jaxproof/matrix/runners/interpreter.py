@@ -19,13 +19,12 @@ from filelock import FileLock
 from jaxproof.io import files
 from jaxproof.io.signals import wait_forwarding_signals
 from jaxproof.matrix import contents, uv_tool
+from jaxproof.matrix.cells import HOST_PYTHON
 from jaxproof.matrix.evidence import RunnerName
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.runners.environment import Command, streams
 
 log = logging.getLogger(__name__)
-
-HOST_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _REUSED = "reused"  # A file in a venv that a second caller has asked for.
 
