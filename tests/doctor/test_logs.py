@@ -327,7 +327,7 @@ def test_a_log_states_what_is_installed_and_not_what_is_asked_for():
         "Successfully installed jax-0.6.2 ml_dtypes-0.5.1\n"
         "/opt/conda/envs/a/lib/python3.11/site-packages/jax/a.py"
     )
-    assert log.stated_versions() == {
+    assert log.stated_versions == {
         **{"python": "3.11.*", "jax": "0.6.2", "jaxlib": "0.4.20", "flax": "0.8.0"},
         **{"numpy": "1.26.4", "scipy": "1.12.0", "ml-dtypes": "0.5.1"},
     }

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxproof.doctor.libraries import LibraryCheck, _decode_version, cuda_problems
+from jaxproof.doctor.cuda import decode_version
+from jaxproof.doctor.libraries import LibraryCheck, cuda_problems
 from jaxproof.doctor.probe import _resolve
 from jaxproof.proofs import libraries
 
@@ -37,7 +38,7 @@ def test_loaded_versions_against_the_plugins(loaded, problem):
     ("number", "version"), [(91002, (9, 10, 2)), (90501, (9, 5, 1)), (8902, (8, 9, 2))]
 )
 def test_cudnns_version_numbers(number, version):
-    assert _decode_version(number, 10000, 100) == version
+    assert decode_version("cuDNN", number) == version
 
 
 def test_the_distribution_whose_file_is_on_disk_is_named(tmp_path, monkeypatch):

@@ -42,9 +42,9 @@ def is_optional(installation: Installation, package: str, module: str) -> bool:
     Flax brings orbax-export, for one, which can be imported only beside TensorFlow.
     """
     needs = _needs(installation)
-    came_along = package not in STEPS and any(package in each for each in needs.values())
+    is_transitive = package not in STEPS and any(package in each for each in needs.values())
     is_complete = needs.get(package, set()) <= installation.versions.keys()
-    return came_along and is_complete and module not in installation.modules
+    return is_transitive and is_complete and module not in installation.modules
 
 
 def missing_names(
@@ -80,12 +80,11 @@ def latent_failure(package: str, uses: list[Use]) -> Problem:
     """Only a warning, since the package imports and that line may never run."""
     first = {use.name: use for use in reversed(uses)}
     places = [f"{name} ({use.file}:{use.line})" for name, use in sorted(first.items())]
-    more = f" and {len(places) - _SHOWN_NAMES} more" if places[_SHOWN_NAMES:] else ""
     text = (
-        f"{package} uses {', '.join(places[:_SHOWN_NAMES])}{more}, which the installed JAX does "
-        "not have. That code will fail if it runs."
+        f"{package} uses {pin_lists.abridged(places, _SHOWN_NAMES)}, which the installed JAX "
+        "does not have. That code will fail if it runs."
     )
-    remedy = Remedy(install=("jax=={jax}",), upgrade=(package,))
+    remedy = Remedy.newer(package)
     return Problem("uses-missing-name", "warning", (package,), text, remedy, ("jax",))
 
 

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from jaxproof.doctor.cells import judged_by_matrix
 from jaxproof.doctor.ecosystem import pairs
 from jaxproof.doctor.ecosystem.index import Index
-from jaxproof.doctor.ecosystem.lists import Resolution, resolve_list
+from jaxproof.doctor.ecosystem.lists import resolve_list
 from jaxproof.doctor.ecosystem.remedies import DOES_NOT_RESOLVE, with_pinned_remedies
 from jaxproof.doctor.findings import Problem, Remedy, deduplicated, to_findings
 from jaxproof.doctor.hazards import hazards_in
@@ -106,8 +106,8 @@ class _Examination:
 
     def add_pairs(self) -> None:
         """What the table says of versions that can't be tried here."""
-        self.problems += pairs.unexplained(pairs.broken_pairs(self.versions), self.problems)
-        self.problems += pairs.unexplained(pairs.excluded_pairs(self.versions), self.problems)
+        self.problems += pairs.broken_pairs(self.versions, self.problems)
+        self.problems += pairs.excluded_pairs(self.versions, self.problems)
 
     def report(self, index: Index | None) -> Report:
         if self.installer.tool == "conda":  # Its channels have other releases.
@@ -148,7 +148,7 @@ def _examine_interpreter(prober: Prober, output: Path, log_path: Path | None) ->
     ]
     problems = _with_unmet_requirements(problems, installation)
     # A step that has just passed here counts for more than the table's run of it.
-    broken = pairs.unexplained(pairs.broken_pairs(versions), problems)
+    broken = pairs.broken_pairs(versions, problems)
     problems += [each for each in broken if STEPS[each.packages[0]] not in live.passed_steps]
 
     # With a CPU-only JAX beside a device, the cell to offer is one that uses the device.
@@ -173,13 +173,14 @@ def _examine_list(path: Path, log_path: Path | None, index: Index | None) -> _Ex
 
     log = Log(_read_log(log_path)) if log_path else None
     if log:
-        stated = log.stated_versions()
+        stated = log.stated_versions
         versions |= {name: stated[name] for name in stated if not versions.known.get(name)}
     installer = _installer_of(listed, path, versions)
     pythons = [each for each in PYTHONS if listed.admits_python(each)]
     # `uv add` has to suit the oldest Python that the project admits.
-    if not versions.python and pythons and (len(pythons) == 1 or installer.tool == "uv-project"):
-        versions |= {"python": f"{pythons[0]}.*"} if listed.requires_python else {}
+    is_settled = len(pythons) == 1 or installer.tool == "uv-project"
+    if listed.requires_python and pythons and is_settled and not versions.python:
+        versions |= {"python": f"{pythons[0]}.*"}
     found = _Examination(subject, versions, installer, hazards_in(versions))
     if log:
         found.explain(log)
@@ -228,7 +229,7 @@ def _add_resolution(
     if not resolution.conflicts and not resolution.without_wheels.keys() & set(LIBRARIES):
         found.passed.append("resolve the list")
     installed = resolution.installed(versions)
-    fresh = list(_of_a_fresh_install(resolution, versions, found.problems))
+    fresh = list(_of_a_fresh_install(installed, versions, found.problems))
     found.problems += fresh
     found.versions |= {
         n: installed.known[n] for each in fresh for n in each.names if n in installed
@@ -242,12 +243,11 @@ def _is_same_conflict(conflict: Problem, error: Problem) -> bool:
 
 
 def _of_a_fresh_install(
-    resolution: Resolution, versions: Versions, known: Sequence[Problem]
+    installed: Versions, versions: Versions, known: Sequence[Problem]
 ) -> Iterator[Problem]:
     """A list may be only a part of an environment, so a fault in what it omits is a warning."""
-    installed = resolution.installed(versions)
     problems = [each for each in hazards_in(installed) if each.severity != "info"]
-    problems += pairs.unexplained(pairs.broken_pairs(installed), [*known, *problems])
+    problems += pairs.broken_pairs(installed, [*known, *problems])
     for problem in deduplicated(problems):
         if not any(each.subsumes(problem) or problem.subsumes(each) for each in known):
             is_listed = all(name in versions for name in problem.packages)
@@ -260,8 +260,8 @@ def _of_a_fresh_install(
 def _installer_of(listed: pin_lists.PinList, path: Path, versions: Versions) -> Installer:
     """conda only if it has installed JAX and each of the table's libraries."""
     libraries = {"jax", *STEPS} - set(FOUNDATIONS)
-    telling = [package for package in listed.packages if package.name in libraries]
-    if all(package.is_condas for package in telling or listed.packages):
+    relevant = [package for package in listed.packages if package.name in libraries]
+    if all(package.is_from_conda for package in relevant or listed.packages):
         return Installer("conda")
     if path.name != "uv.lock":
         return Installer()
@@ -273,7 +273,7 @@ def _installer_of(listed: pin_lists.PinList, path: Path, versions: Versions) -> 
 
 def _examine_log(path: Path) -> _Examination:
     log = Log(_read_log(path))
-    versions = Versions(log.stated_versions())
+    versions = Versions(log.stated_versions)
     errors = [each for each in hazards_in(versions) if each.severity == "error"]
     installer = Installer("conda" if log.in_conda else "pip")
     found = _Examination(pin_lists.display_name(path), versions, installer, errors)

@@ -48,6 +48,20 @@ class Remedy:
     reinstall: tuple[str, ...] = ()  # At the installed version, and without dependencies.
     run: str | None = None  # A line for the shell.
 
+    @classmethod
+    def newer(cls, package: str) -> "Remedy":
+        """Upgrade a package, and hold JAX where it is."""
+        return cls(install=(same_jax(),), upgrade=(package,))
+
+    @property
+    def holds_jax(self) -> bool:
+        return same_jax() in self.install
+
+
+def same_jax(extra: str | None = None) -> str:
+    """A remedy's requirement for the JAX that is installed, with an extra such as cuda12."""
+    return f"jax[{extra}]=={{jax}}" if extra else "jax=={jax}"
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -201,7 +215,7 @@ def _commands(remedy: Remedy, versions: "Versions", installer: Installer) -> Ite
 def requested(remedy: Remedy, versions: "Versions") -> list[str]:
     """The requirements that a remedy installs. A bound on an unknown version is left off."""
     wanted = [versions.fill(each) or unbounded(each) for each in remedy.install]
-    if remedy.upgrade and "jax=={jax}" in remedy.install and "jax" in wanted:
+    if remedy.upgrade and remedy.holds_jax and "jax" in wanted:
         wanted.remove("jax")  # It was there to hold JAX, which the upgrade would now move.
     wanted += remedy.upgrade
     if versions.accelerator in ("cpu", "cuda11"):

@@ -14,10 +14,10 @@ from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from jaxproof.doctor.findings import Problem, Remedy, Severity
-from jaxproof.doctor.old_pythons import with_word_on_python
+from jaxproof.doctor.old_pythons import with_python_limit
 from jaxproof.doctor.versions import ABSENT, ANY, TEMPLATE, Versions
 from jaxproof.io.validation import Record, validate
-from jaxproof.matrix.cells import Slug
+from jaxproof.matrix.cells import Python, Slug
 
 FILE = Path(__file__).with_name("hazards.yaml")
 
@@ -50,7 +50,7 @@ Conditions = dict[str, Annotated[str, AfterValidator(_valid_condition)]]
 class Reproduction(Record):
     """How to build an environment that has a hazard, and a script that then fails."""
 
-    python: Annotated[str, Field(pattern=r"^3\.\d+$")]
+    python: Python
     date: datetime.date  # Whatever `install` leaves open is no newer than this.
     install: tuple[str, ...]
     then: tuple[str, ...] = ()  # Lines for bash, which do what no resolver would.
@@ -116,7 +116,7 @@ class Hazard(Record):
         problem = Problem(
             self.id, self.severity, blamed, text, remedy, involved, None, self.source, self.covers
         )
-        return with_word_on_python(problem, versions)
+        return with_python_limit(problem, versions)
 
     def _fixed_in(self, user: str, versions: Versions) -> str | None:
         """The first release of `user` that does without the removed API, if one is known."""

@@ -63,8 +63,8 @@ class Installation:
     def installer(self) -> Installer:
         if self.installed_by == "conda":
             return Installer("conda", self.executable, self.prefix)
-        is_uvs = self.installed_by == "uv" or "pip" not in self.versions
-        return Installer("uv" if is_uvs else "pip", self.executable)
+        uses_uv = self.installed_by == "uv" or "pip" not in self.versions
+        return Installer("uv" if uses_uv else "pip", self.executable)
 
     def owners(self, file: str) -> tuple[str, ...]:
         """The distributions that have a shared library of this file's name."""

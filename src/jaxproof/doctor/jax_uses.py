@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 _NEVER_IMPORTED = re.compile(r"(tests?|examples?|benchmarks?|docs?|conftest|test_\w+|\w+_tests?)$")
-_ASKS = re.compile(
+_GUARD_WORD = re.compile(
     r"version|^(hasattr|getattr|dir|find_spec|type_checking)$|jax_|_jax|^_?(has|have)_", re.I
 )
 _LARGEST_FILE = 2**20  # In bytes. A larger one is generated.
@@ -76,9 +76,9 @@ class _Reader:
         self._file = file
         nodes = list(ast.walk(tree))
         self._aliases = _aliases(nodes)
-        self._flags: set[str] = set()
+        self._flags: set[str] = set()  # None are known while they are being looked for.
         self._flags = self._find_flags(nodes)
-        self._is_lazy = any(
+        self._has_lazy_annotations = any(
             isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in tree.body
         )
         with suppress(RecursionError):
@@ -96,7 +96,7 @@ class _Reader:
 
     def _is_guard(self, test: ast.AST) -> bool:
         words = (getattr(n, "id", None) or getattr(n, "attr", "") for n in ast.walk(test))
-        return any(word in self._flags or _ASKS.search(word) for word in words)
+        return any(word in self._flags or _GUARD_WORD.search(word) for word in words)
 
     def _block(self, nodes: Iterable[object], guarded: bool, functions: tuple[str, ...]) -> None:
         for node in nodes:
@@ -139,7 +139,7 @@ class _Reader:
         for key, value in ast.iter_fields(node):
             # Python never evaluates the annotation of a local variable.
             is_local = isinstance(node, ast.AnnAssign) and bool(functions)
-            if key not in ("annotation", "returns") or not (self._is_lazy or is_local):
+            if key not in ("annotation", "returns") or not (self._has_lazy_annotations or is_local):
                 self._block(value if isinstance(value, list) else [value], guarded, functions)
 
     def _jax_names(self, node: ast.AST) -> list[str]:

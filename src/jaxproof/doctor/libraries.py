@@ -11,25 +11,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxproof.doctor.findings import Problem, Remedy
+from jaxproof.doctor.cuda import Numbers, decode_version, dotted, wheel_of
+from jaxproof.doctor.findings import Problem, Remedy, same_jax
 from jaxproof.doctor.installation import Installation
 from jaxproof.doctor.probing import Prober, StepResult
 
-# A library's name, its name in the plugin, and what its major and minor versions are multiplied by.
-_CUDA_LIBRARIES = (
-    ("CUDA runtime", "cuda_runtime", 1000, 10),
-    ("cuDNN", "cudnn", 10000, 100),
-    ("cuBLAS", "cublas", 10000, 100),
-    ("cuFFT", "cufft", 1000, 100),
-    ("cuSOLVER", "cusolver", 1000, 100),
-    ("cuSPARSE", "cusparse", 1000, 100),
-)
+# Each library, and its name in the plugin.
+_CUDA_LIBRARIES = {"CUDA runtime": "cuda_runtime"} | {
+    name: name.lower() for name in ("cuDNN", "cuBLAS", "cuFFT", "cuSOLVER", "cuSPARSE")
+}
 # JAX's own check of the CUDA libraries needs a driver.
 _NO_DEVICE = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
 # Packages with CUDA kernels of their own, which link against NVIDIA's libraries.
 _EXTENSION = re.compile(r"transformer-engine|flash-attn-jax|jax-triton")
-
-CudaVersion = tuple[int, int, int]
 
 
 @dataclass
@@ -67,7 +61,7 @@ def check_libraries(prober: Prober, installation: Installation, accelerator: str
 
 
 def cuda_problems(
-    built: Mapping[str, CudaVersion], loaded: Mapping[str, CudaVersion], cuda: str
+    built: Mapping[str, Numbers], loaded: Mapping[str, Numbers], cuda: str
 ) -> Iterator[Problem]:
     """A library may be older than the plugin's within a major version, unless it is cuDNN.
 
@@ -77,8 +71,8 @@ def cuda_problems(
         major, minor, _ = built[name]
         wheel = _wheel_name(name, cuda)
         if version[0] != major or (name == "cuDNN" and version[1] < minor):
-            wanted = _dotted(built[name])
-            text = f"{name} {_dotted(version)} is loaded, and the plugin was built with {wanted}"
+            wanted = dotted(built[name])
+            text = f"{name} {dotted(version)} is loaded, and the plugin was built with {wanted}"
             kind = "cudnn-too-old" if name == "cuDNN" else "cuda-library-mismatch"
             yield _error(kind, text, wheel, install=(f"{wheel}>={major}.{minor},<{major + 1}",))
     if "cuDNN" in loaded and loaded["cuDNN"] < (9, 10, 1) and loaded.get("cuBLAS", ()) >= (12, 9):
@@ -94,7 +88,7 @@ def _record_loaded(
     facts: Mapping[str, Any], installation: Installation, accelerator: str, found: LibraryCheck
 ) -> None:
     """Versions are kept from the first order of imports, and problems from each."""
-    matching = (f"jax[{accelerator}]=={{jax}}",)
+    matching = (same_jax(accelerator),)
     if accelerator == "tpu":
         versions, problems = _judge_libtpu(installation)
     else:
@@ -112,16 +106,16 @@ def _judge_cuda(
     facts: Mapping[str, Any], cuda: str
 ) -> tuple[dict[str, dict[str, str]], list[Problem]]:
     built, loaded, problems = {}, {}, []
-    for name, key, *scales in _CUDA_LIBRARIES:
+    for name, key in _CUDA_LIBRARIES.items():
         if key in facts["errors"]:
             text = f"{name} does not load: {facts['errors'][key]}"
             wheel = _wheel_name(name, cuda)
-            needed = (f"jax[{cuda}]=={{jax}}",)
+            needed = (same_jax(cuda),)
             problems.append(_error("library-does-not-load", text, wheel, install=needed))
         elif key in facts["loaded"]:
-            built[name] = _decode_version(facts["built"][key], *scales)
-            loaded[name] = _decode_version(facts["loaded"][key], *scales)
-    versions = {n: {"wanted": _dotted(built[n]), "loaded": _dotted(loaded[n])} for n in loaded}
+            built[name] = decode_version(name, facts["built"][key])
+            loaded[name] = decode_version(name, facts["loaded"][key])
+    versions = {n: {"wanted": dotted(built[n]), "loaded": dotted(loaded[n])} for n in loaded}
     return versions, [*problems, *cuda_problems(built, loaded, cuda)]
 
 
@@ -137,7 +131,7 @@ def _judge_libtpu(installation: Installation) -> tuple[dict[str, dict[str, str]]
     if wanted.contains(version, prereleases=True):
         return versions, []
     text = f"libtpu {version} is installed, and this JAX needs libtpu{wanted}"
-    problem = _error("libtpu-mismatch", text, "libtpu", install=("jax[tpu]=={jax}",))
+    problem = _error("libtpu-mismatch", text, "libtpu", install=(same_jax("tpu"),))
     return versions, [replace(problem, severity="warning")]  # A near release often works.
 
 
@@ -158,19 +152,5 @@ def _error(kind: str, text: str, *packages: str, **remedy: Any) -> Problem:
     return Problem(kind, "error", packages, f"{text}.", Remedy(**remedy), seen=f"{text}.")
 
 
-def _wheel_name(library: str, cuda: str) -> str:
-    name = f"nvidia-{library.lower().replace(' ', '-')}"
-    # From CUDA 13, most wheels have no suffix.
-    has_suffix = library == "cuDNN" or cuda in ("cuda11", "cuda12")
-    return f"{name}-cu{cuda.removeprefix('cuda')}" if has_suffix else name
-
-
-def _decode_version(number: int, major: int, minor: int) -> CudaVersion:
-    """NVIDIA packs a version into one integer, as 91002 for cuDNN 9.10.2."""
-    if number < major:  # cuDNN 8 has one digit fewer.
-        major //= 10
-    return number // major, number % major // minor, number % minor
-
-
-def _dotted(version: CudaVersion) -> str:
-    return ".".join(map(str, version))
+def _wheel_name(library: str, accelerator: str) -> str:
+    return wheel_of(library, int(accelerator.removeprefix("cuda")))

@@ -13,7 +13,7 @@ from jaxproof.doctor.dependents import (
     missing_names,
     parts_at_risk,
 )
-from jaxproof.doctor.findings import Problem, Remedy
+from jaxproof.doctor.findings import Problem, Remedy, same_jax
 from jaxproof.doctor.installation import Installation
 from jaxproof.doctor.jax_uses import Use
 from jaxproof.doctor.libraries import check_libraries
@@ -218,7 +218,7 @@ class LiveCheck:
         if known := Log(result.output, self.installation.modules).causes_of_failure(self.versions):
             return known
         text = "This machine has a GPU and JAX has a CUDA plugin, yet JAX computes on the CPU."
-        remedy = Remedy(install=(f"jax[{self.versions.accelerator}]=={{jax}}",))
+        remedy = Remedy(install=(same_jax(self.versions.accelerator),))
         seen = one_line(result.output.strip()[-300:]) or None
         return [Problem("gpu-not-used", "error", ("jax",), text, remedy, seen=seen)]
 

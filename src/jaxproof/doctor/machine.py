@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from jaxproof.doctor.findings import Problem, Remedy
+from jaxproof.doctor.findings import Problem, Remedy, same_jax
 from jaxproof.doctor.versions import Versions
 from jaxproof.io import hardware
 from jaxproof.io.errors import UnavailableError
@@ -66,7 +66,7 @@ class HostMachine:
         accelerator = versions.accelerator
         if self.has_tpu and accelerator != "tpu":
             text = "This machine has a TPU, and without libtpu JAX uses the CPU."
-            remedy = Remedy(install=("jax[tpu]=={jax}",))
+            remedy = Remedy(install=(same_jax("tpu"),))
             yield Problem("tpu-without-libtpu", "warning", ("jax",), text, remedy)
         if not accelerator.startswith("cuda"):
             yield from self._missing_plugin()
@@ -86,7 +86,7 @@ class HostMachine:
         kind = "driver-too-old" if "driver" in text else "gpu-too-old"
         # Going back to CUDA 12 needs no root and no restart, so it comes before a new driver.
         if cuda == "cuda13" and not self.why_unsuited("cuda12"):
-            remedy = Remedy(uninstall=_CUDA_13, install=("jax[cuda12]=={jax}",))
+            remedy = Remedy(uninstall=_CUDA_13, install=(same_jax("cuda12"),))
         elif kind == "driver-too-old":
             text = f"{text} {_ABOUT_THE_DRIVER}"
             remedy = Remedy(run=_NEW_DRIVER)
@@ -98,7 +98,7 @@ class HostMachine:
         if not self.gpus:
             return
         text = f"This machine has a GPU ({self.gpus[0].name}), and with no plugin JAX uses the CPU."
-        remedy = Remedy(install=("jax[cuda12]=={jax}",))
+        remedy = Remedy(install=(same_jax("cuda12"),))
         if unsuited := self.why_unsuited("cuda12"):
             text = f"{text} {unsuited} {_ABOUT_THE_DRIVER}"
             remedy = Remedy(run=_NEW_DRIVER)

@@ -58,7 +58,7 @@ def check(output: Path) -> None:
         *installation.shadowed_libraries(),
         *machine.problems(versions, output),
     ]
-    problems += pairs.unexplained(pairs.broken_pairs(versions), problems)
+    problems += pairs.broken_pairs(versions, problems)
     essential = f"{_EVERY_RUN_LOADS}|nvidia-.*" if machine.gpus else _EVERY_RUN_LOADS
     errors = []
     for finding in _findings(problems, versions, installation):

@@ -68,7 +68,7 @@ def survey() -> dict[str, Any]:
     requirements: dict[str, list[str]] = {}
     files: dict[str, list[str]] = {}
     # For each file, by site folder and path: the digest that each of its owners recorded.
-    claims: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    digests: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     roots: dict[str, str] = {}
     stale: dict[str, list[str]] = {}
     installed_by = ""
@@ -89,7 +89,7 @@ def survey() -> dict[str, Any]:
         code = dict(_code_files(distribution))
         files[name] = [f"{root}/{path}" for path in code if ".so" in path]
         for path, digest in code.items():
-            claims[root, path][name] = digest
+            digests[root, path][name] = digest
 
     return {
         "executable": sys.executable,
@@ -99,11 +99,11 @@ def survey() -> dict[str, Any]:
         "versions": versions,
         "requirements": requirements,
         "shared_libraries": {name: paths for name, paths in files.items() if paths},
-        "modules": _module_owners(claims),
-        "packages": _packages(claims),
+        "modules": _module_owners(digests),
+        "packages": _packages(digests),
         "clashes": [
             {"path": path, "owners": owners, "found": _digest(Path(root, path))}
-            for (root, path), owners in sorted(claims.items())
+            for (root, path), owners in sorted(digests.items())
             if len(set(owners.values())) > 1
         ],
         "stale": stale,
@@ -140,24 +140,24 @@ def _code_files(distribution: importlib.metadata.Distribution) -> Iterator[tuple
             yield row[0], row[1].removeprefix("sha256=")
 
 
-def _module_owners(claims: dict[tuple[str, str], dict[str, str]]) -> dict[str, list[str]]:
+def _module_owners(digests: dict[tuple[str, str], dict[str, str]]) -> dict[str, list[str]]:
     """The owners of each module, down to the second level, since namespaces are shared."""
     modules: defaultdict[str, set[str]] = defaultdict(set)
-    for (_, path), owners in claims.items():
+    for (_, path), owners in digests.items():
         parts = path.partition(".")[0].split("/")
         for depth in (1, 2):
             modules[".".join(parts[:depth])].update(owners)
     return {module: sorted(owners) for module, owners in modules.items()}
 
 
-def _packages(claims: dict[tuple[str, str], dict[str, str]]) -> dict[str, dict[str, str]]:
+def _packages(digests: dict[tuple[str, str], dict[str, str]]) -> dict[str, dict[str, str]]:
     """For each distribution, the path of each outermost package or module, by its name."""
     found: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for (root, path), owners in claims.items():
+    for (root, path), owners in digests.items():
         *folders, file = path.split("/")
         is_outermost = file == "__init__.py" and len(folders) in (1, 2)
         if is_outermost and folders[1:]:  # Only in a namespace, such as `orbax`.
-            is_outermost = (root, f"{folders[0]}/__init__.py") not in claims
+            is_outermost = (root, f"{folders[0]}/__init__.py") not in digests
         if is_outermost or (not folders and file.endswith(".py")):
             for owner in owners:
                 found[owner][".".join(folders) or file[:-3]] = str(Path(root, *folders or [file]))

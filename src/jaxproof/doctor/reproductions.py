@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from jaxproof.doctor.examination import Report, examine
 from jaxproof.doctor.findings import Finding
@@ -72,14 +73,14 @@ def _run_trial(hazard: Hazard) -> dict[str, Any]:
     started = time.monotonic()
     recipe = hazard.reproduction
     assert recipe is not None
-    with temporary_venv(recipe.python) as venv, _Shell.on(venv) as shell:
-        _build_broken(venv, shell, recipe)
-        code, output = shell.run("python reproduction.py")
+    with temporary_venv(recipe.python) as venv, _as_a_terminal(venv):
+        _build_broken(venv, recipe)
+        code, output = _run("python reproduction.py")
         symptom = hazard.search(output)
         if code == 0 or (hazard.symptoms and not symptom):  # A silent failure has none.
             raise JaxproofError(f"It exits with {code}, and no symptom is in: {output[-1500:]}")
         Path("log").write_text(output, encoding="utf-8")
-        shell.require("python -m pip list --format=freeze --disable-pip-version-check > before")
+        _require("python -m pip list --format=freeze --disable-pip-version-check > before")
 
         reports = {"log": examine(explain="log")} if symptom else {}
         if hazard.when:
@@ -89,9 +90,9 @@ def _run_trial(hazard: Hazard) -> dict[str, Any]:
         finding = found["interpreter"]
         remedy = finding.remedy.replace(shlex.quote(str(venv.python)), "python")
 
-        shell.require(finding.remedy)
-        shell.require("python reproduction.py")
-        shell.require("python -m pip list --format=freeze --disable-pip-version-check > after")
+        _require(finding.remedy)
+        _require("python reproduction.py")
+        _require("python -m pip list --format=freeze --disable-pip-version-check > after")
         for left in examine("python").findings:
             if left.id == hazard.id or (left.severity == "error" and left.id != "jax-missing"):
                 raise JaxproofError(f"After `{remedy}`, the doctor still finds: {left}")
@@ -111,13 +112,13 @@ def _run_trial(hazard: Hazard) -> dict[str, Any]:
     }
 
 
-def _build_broken(venv: Venv, shell: "_Shell", recipe: Reproduction) -> None:
+def _build_broken(venv: Venv, recipe: Reproduction) -> None:
     # With pip there and no record of uv, the remedy is pip's, as for most users.
     install = ("install", "-r", "-", "--no-installer-metadata")
     venv.pip(*install, lines=["pip"])
     venv.pip(*install, f"--exclude-newer={recipe.date}", lines=recipe.install)
     for line in recipe.then:
-        shell.require(line)
+        _require(line)
     Path("reproduction.py").write_text(recipe.script, encoding="utf-8")
 
 
@@ -129,52 +130,36 @@ def _expected_finding(hazard: Hazard, report: Report, kind: str) -> Finding:
     raise JaxproofError(f"From the {kind}, the doctor finds {found}.")
 
 
-class _Shell:
-    """This process as a user's terminal, so that the doctor sees what a command exports."""
+@contextmanager
+def _as_a_terminal(venv: Venv) -> Iterator[None]:
+    """This process stands for a user's shell, so that the doctor sees what a command exports."""
+    variables = venv.variables() | NO_CLOUD | offline_libtpu_variables()
+    variables |= {"JAX_PLATFORMS": "cpu", "PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
+    with chdir(venv.scratch), patch.dict(os.environ, variables):
+        yield
 
-    @classmethod
-    @contextmanager
-    def on(cls, venv: Venv) -> Iterator["_Shell"]:
-        folder = Path.cwd()
-        variables = dict(os.environ)
-        os.environ.update(venv.variables() | NO_CLOUD | offline_libtpu_variables())
-        os.environ.update(JAX_PLATFORMS="cpu", PYTHONPATH="", PYTHONDONTWRITEBYTECODE="")
-        os.chdir(venv.scratch)
+
+def _run(command: str) -> tuple[int, str]:
+    # bash leaves its variables in a file, and this process takes them over.
+    script = f'set -e\n{command}\ncode=$?; env -0 > "$0"; exit $code'
+    with tempfile.NamedTemporaryFile() as exported:
         try:
-            yield cls()
-        finally:
-            os.chdir(folder)
-            _replace_environ(variables)
-
-    def run(self, command: str) -> tuple[int, str]:
-        with tempfile.NamedTemporaryFile() as exported:
-            # bash leaves its variables in a file, and this process takes them over.
-            words = [
-                "bash",
-                "-c",
-                f'set -e\n{command}\ncode=$?; env -0 > "$0"; exit $code',
-                exported.name,
-            ]
-            try:
-                done = subprocess.run(
-                    words,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    timeout=_TIMEOUT,
-                )
-            except subprocess.TimeoutExpired:
-                raise JaxproofError(f"`{command}` took more than {_TIMEOUT} s.") from None
-            if pairs := os.fsdecode(exported.read()).split("\0")[:-1]:
-                _replace_environ(dict(pair.split("=", 1) for pair in pairs))
-        return done.returncode, done.stdout.decode(errors="replace")
-
-    def require(self, command: str) -> None:
-        code, output = self.run(command)
-        if code:
-            raise JaxproofError(f"`{command}` exits with {code}: {output[-1500:]}")
+            done = subprocess.run(
+                ["bash", "-c", script, exported.name],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=_TIMEOUT,
+            )
+        except subprocess.TimeoutExpired:
+            raise JaxproofError(f"`{command}` took more than {_TIMEOUT} s.") from None
+        if pairs := os.fsdecode(exported.read()).split("\0")[:-1]:
+            os.environ.clear()
+            os.environ.update(dict(pair.split("=", 1) for pair in pairs))
+    return done.returncode, done.stdout.decode(errors="replace")
 
 
-def _replace_environ(variables: dict[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(variables)
+def _require(command: str) -> None:
+    code, output = _run(command)
+    if code:
+        raise JaxproofError(f"`{command}` exits with {code}: {output[-1500:]}")

@@ -90,7 +90,7 @@ class ListedPackage:
     extras: frozenset[str] = frozenset()
     conda_build: str = ""
     hashed: bool = False
-    is_condas: bool = False  # And not a wheel that pip put in a conda environment.
+    is_from_conda: bool = False  # And not a wheel that pip put in a conda environment.
 
     @property
     def pin(self) -> str | None:
@@ -344,7 +344,7 @@ def _pinned(where: str, name: str, version: str | None, conda_build: str = "") -
     if name == "python" or (conda_build and not _PYTHON_BUILD.search(conda_build)):
         requirement = None
     listed = ListedPackage(where, name, version, requirement, conda_build=conda_build)
-    return replace(listed, is_condas=bool(conda_build) and "pypi" not in conda_build)
+    return replace(listed, is_from_conda=bool(conda_build) and "pypi" not in conda_build)
 
 
 def _editable(where: str, name: str, version: str | None, folder: str) -> ListedPackage:
@@ -410,7 +410,9 @@ def _conda_spec(where: str, spec: re.Match[str]) -> ListedPackage:
     # numpy=1.26 means any 1.26, unless a build follows.
     if spec["operator"] == "=" and not build and version.count(".") < 2:
         version = f"{version.rstrip('.*')}.*"
-    listed = replace(_pinned(where, spec["name"], version, build), is_condas="pypi" not in build)
+    listed = replace(
+        _pinned(where, spec["name"], version, build), is_from_conda="pypi" not in build
+    )
     if listed.requirement and spec["range"]:
         return replace(listed, requirement=listed.requirement + spec["range"])
     return listed

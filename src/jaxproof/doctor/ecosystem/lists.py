@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from jaxproof.doctor.ecosystem.index import Index, Query, Unresolvable
-from jaxproof.doctor.findings import Problem, Remedy, Severity, unbounded
+from jaxproof.doctor.findings import Problem, Remedy, Severity, same_jax, unbounded
 from jaxproof.doctor.logs import one_line
 from jaxproof.doctor.old_pythons import on_a_newer_python
 from jaxproof.doctor.versions import FOUNDATIONS, LIBRARIES, STEPS, Versions
@@ -13,7 +13,7 @@ from jaxproof.matrix.locks import Pins
 from jaxproof.matrix.pin_lists import ListedPackage, PinList
 
 _WELL_KNOWN = re.compile("|".join([*LIBRARIES, r"jax-.*", r"nvidia-.*"]))
-_OF_JAX = re.compile("|".join([r"jax(lib|-cuda.*)?", *(STEPS.keys() - set(FOUNDATIONS))]))
+_JAX_ECOSYSTEM = re.compile("|".join([r"jax(lib|-cuda.*)?", *(STEPS.keys() - set(FOUNDATIONS))]))
 # Each release of these has wheels for only a few Pythons, which tells a list's own.
 _COMPILED = ("jaxlib", "numpy", "scipy", "pandas", "torch", "tensorflow")
 
@@ -41,14 +41,18 @@ class Resolution:
         for reason, names in self.conflicts.items():
             blamed = tuple(name for name in names if name != "jax") or names
             # Among other packages, many an environment works in spite of a declared bound.
-            severity: Severity = "error" if any(map(_OF_JAX.fullmatch, names)) else "warning"
+            severity: Severity = "error" if any(map(_JAX_ECOSYSTEM.fullmatch, names)) else "warning"
             text = f"The list can't be installed. {one_line(reason.premises)}"
             remedy = self._remedy(reason, names, versions)
             involved = (*names, *(name for name in FOUNDATIONS if name in str(reason)))
             yield Problem("requirement-conflict", severity, blamed, text, remedy, involved)
         for name, reason in self.without_wheels.items():
             is_release = versions.exact(name) and "dev" not in (versions.exact(name) or "")
-            if is_release and _OF_JAX.fullmatch(name) and "there is no version" in str(reason):
+            if (
+                is_release
+                and _JAX_ECOSYSTEM.fullmatch(name)
+                and "there is no version" in str(reason)
+            ):
                 text = f"The index has no such {name}, so the list can't be installed from there."
                 yield Problem(
                     "no-matching-wheel", "warning", (name,), text, Remedy(upgrade=(name,))
@@ -60,7 +64,7 @@ class Resolution:
         moved = [name for name in names if self.pins.get(name) not in (None, versions.exact(name))]
         if not moved:
             return Remedy(upgrade=tuple(names))
-        held = ["jax=={jax}"] if "jax" in names and "jax" not in moved else []
+        held = [same_jax()] if "jax" in names and "jax" not in moved else []
         return Remedy(install=(*(f"{name}=={self.pins[name]}" for name in moved), *held))
 
 
@@ -104,8 +108,8 @@ def resolve_list(listed: PinList, versions: Versions, index: Index) -> Resolutio
 
 def _is_from_an_index(package: ListedPackage) -> bool:
     """A local label, such as +cpu, marks another build, and `===` a version that is not valid."""
-    is_odd = "+" in (package.version or "") or "===" in (package.requirement or "")
-    return package.location is None and not is_odd
+    is_unpublished = "+" in (package.version or "") or "===" in (package.requirement or "")
+    return package.location is None and not is_unpublished
 
 
 def _rules_out_python(reason: Unresolvable) -> bool:
@@ -127,15 +131,13 @@ def _resolve(wanted: Wanted, found: Resolution, versions: Versions, index: Index
                 wanted.pop(error.lacking, None)
                 continue
             names = found.conflicts[error] = tuple(filter(error.requires, wanted))
-            bounded = [name for name in names if _unbounded(wanted[name]) != list(wanted[name])]
+            bounded = [
+                name for name in names if any(unbounded(each) != each for each in wanted[name])
+            ]
             if is_wrong_python or not names:
                 break
             for name in [each for each in bounded if each != "jax"] or bounded:
-                wanted[name] = _unbounded(wanted[name])
+                wanted[name] = [unbounded(each) for each in wanted[name]]
             if not bounded:
                 wanted = {name: lines for name, lines in wanted.items() if name not in names}
     return found
-
-
-def _unbounded(requirements: Sequence[str]) -> list[str]:
-    return [unbounded(each) for each in requirements]

@@ -1,6 +1,6 @@
 """Lists the names of the installed JAX, as JSON in the file that its argument names.
 
-`names.py` runs it as a script in a venv that holds only JAX, and explains the notation.
+`measuring_names.py` runs it in a venv that holds only JAX. `names.py` explains the notation.
 """
 
 import dis
@@ -43,7 +43,8 @@ def survey() -> Iterator[str]:
     import_module("jax.numpy")
     loaded_with_jax = set(sys.modules)
     config = jax.config  # Importing the old module of that name replaces it.
-    for name, source in [*_modules("jax", Path(jax.__path__[0])), *_jaxlib_modules()]:
+    folders = {each: Path(import_module(each).__path__[0]) for each in ("jax", "jaxlib")}
+    for name, source in [*_modules("jax", folders["jax"]), *_modules("jaxlib", folders["jaxlib"])]:
         try:
             module = import_module(name)
         except Exception:  # It needs an optional package, so its source has to tell.
@@ -64,10 +65,6 @@ def survey() -> Iterator[str]:
     # Up to 0.4.24 it also passed on some of its module's functions, which `dir` does not show.
     functions = dir(import_module("jax._src.config"))
     yield from (f"Config#{each}" for each in functions if each[0] != "_" and hasattr(config, each))
-
-
-def _jaxlib_modules() -> Iterator[tuple[str, Path]]:
-    return _modules("jaxlib", Path(import_module("jaxlib").__path__[0]))
 
 
 def _modules(package: str, folder: Path) -> Iterator[tuple[str, Path]]:
@@ -134,7 +131,8 @@ def _members(value: type) -> Iterator[str]:
 def _keywords(function: Any) -> Iterator[str]:
     with suppress(AttributeError, TypeError, ValueError):  # It is no function, or is compiled.
         name = re.sub(r"\.__(init|new)__", "", function.__qualname__)
-        parameters = list(inspect.signature(function).parameters.values())[1:]  # Never by name.
+        # Callers pass the first argument by position.
+        parameters = list(inspect.signature(function).parameters.values())[1:]
         if not function.__module__.startswith("jax") or "<" in name:
             return
         for each in parameters:

@@ -1,36 +1,38 @@
 """Judges an environment's libraries by the table of which JAX releases each works with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jaxproof.doctor.findings import Problem, Remedy
 from jaxproof.doctor.versions import FOUNDATIONS, Versions
-from jaxproof.matrix.ecosystem import Verdict, shipped_table
+from jaxproof.matrix.ecosystem import Outcome, Verdict, shipped_table
 
 # Findings that say only that something failed, where the table says why.
 _VAGUE = ("probe-failed", "crash", "uses-missing-name", "unmet-requirement")
 
 
-def broken_pairs(versions: Versions) -> Iterator[Problem]:
-    """The libraries that fail with this JAX."""
-    for name, verdict in _verdicts(versions):
-        if verdict and verdict.outcome == "fails":
-            how = "A run of this pair" if verdict.was_run else "A run of a neighboring pair"
-            text = (
-                f"This {name} does not work with JAX {versions.known['jax']}. {how} failed with: "
-                f"{verdict.detail.rstrip('.')}. {_what_works(name, versions)}"
-            )
-            yield _problem("broken-pair", name, text)
+def broken_pairs(versions: Versions, known: Sequence[Problem]) -> list[Problem]:
+    """The libraries that fail with this JAX, unless a `known` error accounts for that."""
+    problems = []
+    for name, verdict in _unexplained(versions, "fails", known):
+        how = "A run of this pair" if verdict.was_run else "A run of a neighboring pair"
+        text = (
+            f"This {name} does not work with JAX {versions.known['jax']}. {how} failed with: "
+            f"{verdict.detail.rstrip('.')}. {_what_works(name, versions)}"
+        )
+        problems.append(_problem("broken-pair", name, text))
+    return problems
 
 
-def excluded_pairs(versions: Versions) -> Iterator[Problem]:
-    """The libraries that declare a need for another JAX. An installer would refuse them."""
-    for name, verdict in _verdicts(versions):
-        if verdict and verdict.outcome == "excluded":
-            text = (
-                f"This {name} requires {verdict.detail}, so it can't be installed beside "
-                f"JAX {versions.known['jax']}."
-            )
-            yield _problem("requirement-conflict", name, text)
+def excluded_pairs(versions: Versions, known: Sequence[Problem]) -> list[Problem]:
+    """Likewise, those that declare a need for another JAX. An installer would refuse them."""
+    problems = []
+    for name, verdict in _unexplained(versions, "excluded", known):
+        text = (
+            f"This {name} requires {verdict.detail}, so it can't be installed beside "
+            f"JAX {versions.known['jax']}."
+        )
+        problems.append(_problem("requirement-conflict", name, text))
+    return problems
 
 
 def unjudged(versions: Versions) -> list[str]:
@@ -39,12 +41,16 @@ def unjudged(versions: Versions) -> list[str]:
     return [name for name, each in verdicts if each is None or each.outcome == "unresolved"]
 
 
-def unexplained(pairs: Iterator[Problem], others: list[Problem]) -> list[Problem]:
-    """Those of `pairs` that no other error accounts for, so that one fault is one error."""
-    exact = [each for each in others if each.severity == "error" and each.id not in _VAGUE]
+def _unexplained(
+    versions: Versions, outcome: Outcome, known: Sequence[Problem]
+) -> Iterator[tuple[str, Verdict]]:
+    """Without the libraries that a `known` error blames, so that one fault is one error."""
+    exact = [each for each in known if each.severity == "error" and each.id not in _VAGUE]
     blamed = {name for each in exact for name in each.packages}
     blamed |= {name for each in exact for name in each.involved if name in FOUNDATIONS}
-    return [pair for pair in pairs if blamed.isdisjoint(pair.packages)]
+    for name, verdict in _verdicts(versions):
+        if verdict and verdict.outcome == outcome and name not in blamed:
+            yield name, verdict
 
 
 def _verdicts(versions: Versions) -> Iterator[tuple[str, Verdict | None]]:

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,7 +17,7 @@ from jaxproof.doctor.versions import Versions
 from jaxproof.io.errors import InputError, JaxproofError
 from jaxproof.io.hardware import Gpu
 from jaxproof.matrix import pin_lists
-from jaxproof.matrix.cells import PYTHONS, Accelerator
+from jaxproof.matrix.cells import HOST_PYTHON, PYTHONS, Accelerator, index_requirement, series_of
 from jaxproof.matrix.ecosystem import Table, from_to, shipped_table
 from jaxproof.matrix.locks import Pins, as_lines
 from jaxproof.matrix.scratch_venv import temporary_venv
@@ -91,15 +90,15 @@ def solve(
 
 
 def _requirement(text: str) -> Requirement:
-    need = next(pin_lists.valid_requirements([text]), None)
-    if need is None or need.url or need.marker or "\n" in text:
+    need = index_requirement(text)
+    if need is None or need.marker:
         raise InputError(f"{text!r} should be a package, such as flax or 'flax<0.11'.")
     need.name = canonicalize_name(need.name)
     return need
 
 
 def _python(asked: str | None) -> str:
-    series = ".".join(asked.split(".")[:2]) if asked else "{}.{}".format(*sys.version_info)
+    series = series_of(asked) if asked else HOST_PYTHON
     if series not in PYTHONS:
         raise InputError(
             f"--python takes a version from {PYTHONS[0]} to {PYTHONS[-1]}, not {asked!r}."

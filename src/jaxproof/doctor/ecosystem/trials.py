@@ -22,9 +22,9 @@ from jaxproof.matrix.uv_tool import PackageError
 _PYTHONS = {"3.12": "2024-02-01", "3.11": "2023-02-01", "3.10": "2022-02-01"}
 _TIMEOUT = 300  # In seconds. A hang is recorded as a failure, so a busy machine must not cause one.
 # Libraries use these and may not say so, since Python, JAX or another package once brought them.
-_TAKEN_FOR_GRANTED = ("setuptools<81", "scipy", "typing-extensions")
+_UNDECLARED_NEEDS = ("setuptools<81", "scipy", "typing-extensions")
 # Two needs of older Brax have no wheels. Its step imports only the second.
-_FOR_RENDERING = ("pytinyrenderer",)
+_LEFT_OUT = ("pytinyrenderer",)
 _FROM_SOURCE = ("--no-binary=gym",)
 
 
@@ -67,7 +67,7 @@ class Trials:
             if not result.failure and result.value is not False:
                 return ["works"]
             outcome = ["fails", _error(result)]
-            if _is_between_the_two(result, name):
+            if _uses_missing_jax_name(result, name):
                 break
         return outcome
 
@@ -106,13 +106,13 @@ def _environments(table: Table, name: str, version: str, jax: str) -> Iterator[t
 
     def resolved(query: Query) -> Pins:
         if name not in FOUNDATIONS:
-            return replace(query, wanted=[*library, *core, *_TAKEN_FOR_GRANTED]).pins()
+            return replace(query, wanted=[*library, *core, *_UNDECLARED_NEEDS]).pins()
         # JAX's own bounds are set aside, as they are by a later `pip install numpy==X`.
         pins = replace(query, wanted=[*library, *FOUNDATIONS, "opt-einsum"]).pins()
         return {**pins, **Query(core, query.python, options=["--no-deps"]).pins()}
 
     for python in _PYTHONS:
-        query = Query([], python, constraints, left_out=_FOR_RENDERING, options=_FROM_SOURCE)
+        query = Query([], python, constraints, left_out=_LEFT_OUT, options=_FROM_SOURCE)
         try:
             todays = resolved(query)
         except Unresolvable:
@@ -145,9 +145,8 @@ def _error(result: StepResult) -> str:
     return one_line(exception or f"It {result.summary}.")[:200]
 
 
-def _is_between_the_two(result: StepResult, name: str) -> bool:
+def _uses_missing_jax_name(result: StepResult, name: str) -> bool:
     """Whether the library itself asks JAX for a name that it lacks, which no other pin changes."""
-    is_missing_name = re.match(r"(Attribute|Import|ModuleNotFound)Error: .*jax", _error(result))
-    return bool(is_missing_name) and Log(result.error).caller(besides=["jax"]) == name.removeprefix(
-        "marin-"
-    )
+    if not re.match(r"(Attribute|Import|ModuleNotFound)Error: .*jax", _error(result)):
+        return False
+    return Log(result.error).caller(besides=["jax"]) == name.removeprefix("marin-")

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jaxproof.doctor.findings import Problem, Remedy
+from jaxproof.doctor.cuda import Numbers, decode_version, dotted, wheel_of
+from jaxproof.doctor.findings import Problem, Remedy, same_jax
 from jaxproof.doctor.logs.text import quote, wrappable
 from jaxproof.doctor.versions import ABSENT, ANY, Versions
-
-Numbers = tuple[int, ...]
 
 _LIBRARY = r"(?P<library>CUDA|cu[A-Z]+)"
 _OUTDATED = [
@@ -33,13 +32,6 @@ _NOT_LOADED = [
         r"\.so[\d.]*: (cannot open shared object|undefined symbol)",
     )
 ]
-_WHEELS = {
-    "cuda": "cuda-runtime",
-    "cudart": "cuda-runtime",
-    "cupti": "cuda-cupti",
-    "nvrtc": "cuda-nvrtc",
-}
-_KEEP_THEIR_SUFFIX = ("cudnn", "nccl")  # CUDA 13's other wheels have none.
 # torch's Linux builds each bring one of these, and load it on import.
 _TORCH_CUDNN = {(8, 5, 0), (8, 7, 0), (8, 9, 2), (9, 1, 0), (9, 5, 1), (9, 7, 1), (9, 10, 2)}
 _UNSET = "unset LD_LIBRARY_PATH"
@@ -51,12 +43,6 @@ def cuda_of(text: str, versions: Versions) -> int:
         return int(versions.accelerator.removeprefix("cuda"))
     named = re.search(r"(?:jax|xla)[-_[]cuda(1[1-3])", text)
     return int(named[1]) if named else 12
-
-
-def wheel_of(library: str, cuda: int) -> str:
-    """The distribution of a library that is named as in `cuBLAS` or `cuda-nvcc`."""
-    name = _WHEELS.get(library.lower(), library.lower())
-    return f"nvidia-{name}" + (f"-cu{cuda}" if cuda < 13 or name in _KEEP_THEIR_SUFFIX else "")
 
 
 def outdated_libraries(text: str, versions: Versions) -> Iterator[Problem]:
@@ -88,7 +74,7 @@ def unloadable_library(text: str, versions: Versions) -> Problem | None:
         f"{match['library']} could not be loaded. Either its wheel is missing, as after installing "
         "JAX for a local CUDA, or LD_LIBRARY_PATH mixes a toolkit's libraries with the wheels'."
     )
-    remedy = Remedy(install=(f"jax[cuda{max(cuda, 12)}]=={{jax}}",), run=_UNSET)
+    remedy = Remedy(install=(same_jax(f"cuda{max(cuda, 12)}"),), run=_UNSET)
     wheel = wheel_of(match["library"], cuda)
     return Problem("library-does-not-load", "error", (wheel,), problem, remedy, seen=quote(match))
 
@@ -119,7 +105,7 @@ class _Refusal:
     def __str__(self) -> str:
         if not self.needed:
             return f"{self.library} is older than JAX needs."
-        loaded, needed = _dotted(self.loaded), _dotted(self.needed)
+        loaded, needed = dotted(self.loaded), dotted(self.needed)
         return f"{self.library} {loaded} was loaded, and this JAX needs {needed}."
 
     @property
@@ -128,7 +114,7 @@ class _Refusal:
 
     @property
     def requirement(self) -> str:
-        return f"{self.wheel}>={_dotted(self.needed)},<{self.needed[0] + 1}"
+        return f"{self.wheel}>={dotted(self.needed)},<{self.needed[0] + 1}"
 
 
 def _wrong_cudnn(cudnn: _Refusal, versions: Versions) -> Problem:
@@ -160,17 +146,11 @@ def _without_torchs_cudnn(cudnn: _Refusal) -> Remedy:
 
 
 def _decode(library: str, version: str) -> Numbers:
-    """Each library packs its version into an integer in its own way. CUPTI's is only a counter."""
+    """Empty if the message has no version, or only a counter as CUPTI's is."""
     if "." in version:
         return tuple(map(int, version.split(".")))
     number = int(version[:7] or 0)
     if number < 1000:
         return ()
-    if library == "CUDA":
-        return number // 1000, number % 1000 // 10
-    major = 10_000 if library == "cuBLAS" or (library == "cuDNN" and number >= 90_000) else 1000
-    return number // major, number % major // 100, number % 100
-
-
-def _dotted(numbers: Numbers) -> str:
-    return ".".join(map(str, numbers))
+    numbers = decode_version(library, number)
+    return numbers[:2] if library == "CUDA" else numbers

@@ -2,7 +2,7 @@
 
 import re
 
-from jaxproof.doctor.findings import Problem, Remedy
+from jaxproof.doctor.findings import Problem, Remedy, same_jax
 from jaxproof.doctor.logs.frames import JAX, Frame, Tracebacks, is_built_on_jax
 from jaxproof.doctor.logs.text import one_line
 from jaxproof.doctor.old_pythons import on_a_newer_python
@@ -56,7 +56,7 @@ def _problem(package: str, deepest: str | None, seen: str) -> Problem:
         remedy = on_a_newer_python(package)
         return Problem("import-failed", "error", (package,), text, remedy, ("python",), seen)
     if package in JAX:  # Asking for it again brings the NumPy and the rest that it needs.
-        remedy = Remedy(install=("jax=={jax}",), reinstall=JAX)
+        remedy = Remedy(install=(same_jax(),), reinstall=JAX)
     else:
-        remedy = Remedy(install=("jax=={jax}",), upgrade=(package,))
+        remedy = Remedy.newer(package)
     return Problem("import-failed", "error", (package,), text, remedy, involved, seen)

@@ -1,7 +1,7 @@
 """The frames of a traceback, in any tool's format, and the package that each belongs to."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -47,7 +47,7 @@ _SITE_PACKAGES = re.compile(r".*-packages/(?:[^/]+\.egg/)?(\w+)(?:/(\w+))?")
 _STANDARD_LIBRARY = re.compile(r"^<frozen |/lib/(python3\.\d+/)?(?!.*-packages/)", re.I)
 _CHECKOUT = re.compile(r"/(\w+)/(?:src/)?\1/")  # An editable install, such as /opt/flax/flax/.
 # Code that imports or calls on behalf of the frame above it.
-_GO_BETWEEN = re.compile(
+_WRAPPER = re.compile(
     r"/(_?lazy_?(loader|imports?|module)\w*|wrapt|typeguard|beartype|_pytest|pydev\w*)(/|\.py)"
     r"|/(six|jaxtyping/_(decorator|import_hook))\.py|^<@beartype|^<string>"
 )
@@ -85,14 +85,9 @@ class Tracebacks:
         for match, (start, end) in zip(matches, bounds, strict=True):
             path = (match[1] or match[2] or match[3]).replace("\\", "/")
             package = self.owner_of_file(path)
-            if not _GO_BETWEEN.search(path) and (package or not _STANDARD_LIBRARY.search(path)):
+            if not _WRAPPER.search(path) and (package or not _STANDARD_LIBRARY.search(path)):
                 frames.append(Frame(path, package, before[start:end]))
         return frames
-
-    def deepest(self, position: int | None = None, besides: Collection[str] = ()) -> Frame | None:
-        """The last frame before `position` that is in none of the packages `besides`."""
-        frames = reversed(self.stack(position))
-        return next((each for each in frames if each.package not in besides), None)
 
     def owner(self, module: str) -> str:
         """The distribution that provides `module`. Two levels count, as namespaces are shared."""

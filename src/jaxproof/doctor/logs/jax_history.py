@@ -3,15 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from jaxproof.doctor.ecosystem.names import NameTable, Span, known_names
 from jaxproof.doctor.old_pythons import last_jax_for
 from jaxproof.doctor.versions import Versions
-
-if TYPE_CHECKING:
-    from jaxproof.doctor.ecosystem.names import NameTable, Span
 
 REMOVED_IN = re.compile(r"removed in JAX v?(\d+\.\d+(?:\.\d+)?)")
 _SAYS_REMOVED = re.compile(r"deprecated|moved|renamed|no longer")
@@ -31,9 +28,6 @@ def history_of(
     kind: str, owner: str, name: str, source: str, seen: str, versions: Versions
 ) -> History | None:
     """`source` is the code that failed, and `seen` the error. None if nothing is known."""
-    # The import and the table cost time that a log with no missing name should not pay.
-    from jaxproof.doctor.ecosystem.names import known_names
-
     table = known_names()
     candidates = _candidates(table, kind, owner, name, source, seen)
     fuller, having = next((each for each in candidates if each[1]), (None, set()))
@@ -54,13 +48,13 @@ def history_of(
         return _always_there(table.releases[0], versions)
 
     installed = versions.exact("jax")
-    is_in_doubt = bool(installed) and any(_holds(span, installed or "") for span in spans)
+    is_in_doubt = bool(installed) and any(_contains(span, installed or "") for span in spans)
     if installed and not is_in_doubt:
-        history = _beside(spans, installed)
+        history = _for_version(spans, installed)
     else:
-        history = _whichever(spans, was_removed, last_jax_for(versions))
+        history = _for_unknown_version(spans, was_removed, last_jax_for(versions))
     if history.specifier.startswith("<") and kind in ("import", "attribute"):
-        history = replace(history, clause=history.clause + _now_in(table, name))
+        history = replace(history, clause=history.clause + _new_location(table, name))
     if is_in_doubt:
         doubt = f"JAX {installed} has it, so the log may come from another environment."
         history = replace(history, clause=f"{history.clause} {doubt}")
@@ -69,8 +63,6 @@ def history_of(
 
 def in_no_release(module: str, name: str) -> str:
     """A sentence for a name that the table lacks, if the table lists all of that module."""
-    from jaxproof.doctor.ecosystem.names import known_names
-
     table = known_names()
     if name.startswith("_") or "._" in module or not table.having(module):
         return ""
@@ -78,7 +70,7 @@ def in_no_release(module: str, name: str) -> str:
     return f" Nor has any JAX from {oldest} to {newest}, so most likely an earlier one removed it."
 
 
-def _now_in(table: "NameTable", name: str) -> str:
+def _new_location(table: NameTable, name: str) -> str:
     """Only a lead, since the same name need not be the same thing."""
     newest = table.releases[-1]
     homes = [each for each in table.modules_with(name) if newest in table.having(f"{each}:{name}")]
@@ -87,7 +79,7 @@ def _now_in(table: "NameTable", name: str) -> str:
 
 
 def _candidates(
-    table: "NameTable", kind: str, owner: str, name: str, source: str, seen: str
+    table: NameTable, kind: str, owner: str, name: str, source: str, seen: str
 ) -> Iterator[tuple[str | None, set[str]]]:
     """What the error may be about, likeliest first, with the releases that have it."""
     if kind == "option":
@@ -120,7 +112,7 @@ def _candidates(
                 yield f"{module}.{name}", having
 
 
-def _having(table: "NameTable", kind: str, owner: str, name: str) -> set[str]:
+def _having(table: NameTable, kind: str, owner: str, name: str) -> set[str]:
     as_module = table.having_module(f"{owner}.{name}")
     as_attribute = table.having(f"{owner}:{name}")
     if kind == "module":
@@ -128,13 +120,13 @@ def _having(table: "NameTable", kind: str, owner: str, name: str) -> set[str]:
     return as_module | as_attribute if kind == "import" else as_attribute or as_module
 
 
-def _holds(span: "Span", version: str) -> bool:
+def _contains(span: Span, version: str) -> bool:
     release = Version(Version(version).base_version)
     is_added = span.added is None or release >= Version(span.added)
     return is_added and (span.removed is None or release < Version(span.removed))
 
 
-def _beside(spans: list["Span"], installed: str) -> History:
+def _for_version(spans: list[Span], installed: str) -> History:
     """`installed` is in none of the spans."""
     release = Version(Version(installed).base_version)
     earlier = [span for span in spans if span.removed and Version(span.removed) <= release]
@@ -142,35 +134,37 @@ def _beside(spans: list["Span"], installed: str) -> History:
     return _too_old(later[0]) if later else _too_new(earlier[-1])
 
 
-def _whichever(spans: list["Span"], was_removed: bool, newest_possible: str | None) -> History:
+def _for_unknown_version(
+    spans: list[Span], was_removed: bool, newest_possible: str | None
+) -> History:
     """For a JAX of unknown version."""
     span = spans[-1]
     if was_removed or span.added is None:
         return _too_new(next((each for each in reversed(spans) if each.removed), span))
     if span.removed is None or (
-        newest_possible and _holds(span._replace(added=None), newest_possible)
+        newest_possible and _contains(span._replace(added=None), newest_possible)
     ):
         return _too_old(span)
     clause = f"came in JAX {span.added}, and which JAX {span.removed} removed."
     return History(f">={span.added},<{span.removed}", clause)
 
 
-def _too_new(span: "Span") -> History:
+def _too_new(span: Span) -> History:
     return History(f"<{span.removed}", f"JAX {span.removed} removed.")
 
 
-def _too_old(span: "Span") -> History:
+def _too_old(span: Span) -> History:
     limit = f",<{span.removed}" if span.removed else ""
     return History(f">={span.added}{limit}", f"came in JAX {span.added}.")
 
 
-def _needs_its_own_import(table: "NameTable", owner: str, name: str) -> bool:
+def _needs_its_own_import(table: NameTable, owner: str, name: str) -> bool:
     newest = table.releases[-1]
     is_module = newest in table.having_module(f"{owner}.{name}")
     return is_module and newest not in table.having(f"{owner}:{name}")
 
 
-def _not_loaded(module: str, span: "Span", oldest: str) -> History:
+def _not_loaded(module: str, span: Span, oldest: str) -> History:
     first = span.added or oldest
     clause = f"is a module that needs its own `import {module}`. JAX {first} and later have it."
     return History(f">={first}", clause)

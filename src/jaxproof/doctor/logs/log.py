@@ -13,7 +13,7 @@ from jaxproof.doctor.logs.frames import JAX, Tracebacks
 from jaxproof.doctor.logs.messages import known_messages
 from jaxproof.doctor.logs.missing_names import missing_name
 from jaxproof.doctor.logs.text import cleaned, is_exception, quote
-from jaxproof.doctor.old_pythons import with_word_on_python
+from jaxproof.doctor.old_pythons import with_python_limit
 from jaxproof.doctor.versions import Versions
 
 # JAX prints these wherever it has no device to use, so they don't say why something else failed.
@@ -36,29 +36,30 @@ class Log:
         """Whether its paths are those of a conda environment."""
         return stated.is_from_conda(self.text)
 
-    def stated_versions(self) -> dict[str, str]:
+    @cached_property
+    def stated_versions(self) -> Mapping[str, str]:
         """Those in its paths, its messages, an installer's output, and any list pasted into it."""
-        return dict(self._stated)
+        return stated.stated_versions(self.text)
 
     def causes(self, versions: Versions) -> list[Problem]:
         """Every fault that it shows. `versions` may come from a list, and outrank its own."""
-        own = self._stated
+        own = self.stated_versions
         given = {name: each or own.get(name) for name, each in versions.known.items()}
         versions = Versions({**own, **given})
         found = self._with_missing_name(self.hazards(versions), versions)
         found += filter(None, [installers.not_installable(self.text, versions)])
-        found += self._despite_the_versions(found, versions, Versions(own))
+        found += self._ruled_out_symptoms(found, versions, Versions(own))
         if not any(map(_is_error, found)):
             # pip reports conflicts that do no harm too, so they count only if nothing else does.
             last = failed_import(self._tracebacks) or installers.conflicting_requirement(self.text)
             found += filter(None, [last])
-        found = [_as_listed(each, versions) for each in found]
-        return [with_word_on_python(each, versions) for each in found]
+        found = [_matching_hazard(each, versions) for each in found]
+        return [with_python_limit(each, versions) for each in found]
 
     def hazards(self, versions: Versions) -> list[Problem]:
         """The known symptoms that show, unless the versions say that one has another cause."""
         found = [
-            self._as_seen(hazard, match, versions)
+            self._hazard_problem(hazard, match, versions)
             for hazard, match in self._symptoms
             if not hazard.is_ruled_out(versions)
         ]
@@ -86,8 +87,8 @@ class Log:
 
     def caller(self, position: int | None = None, besides: Sequence[str] = ()) -> str | None:
         """The package of the last frame before `position`, or None if that is the user's code."""
-        frame = self._tracebacks.deepest(position, besides)
-        return frame.package if frame else None
+        packages = (frame.package for frame in reversed(self._tracebacks.stack(position)))
+        return next((each for each in packages if each not in besides), None)
 
     def crash_site(self) -> str | None:
         """The innermost package in the stack that faulthandler printed."""
@@ -95,15 +96,11 @@ class Log:
         return self._tracebacks.owner_of_file(stack)
 
     @cached_property
-    def _stated(self) -> Mapping[str, str]:
-        return stated.stated_versions(self.text)
-
-    @cached_property
     def _symptoms(self) -> list[tuple[Hazard, re.Match[str]]]:
         searched = ((hazard, hazard.search(self.text)) for hazard in known_hazards())
         return [(hazard, match) for hazard, match in searched if match]
 
-    def _as_seen(self, hazard: Hazard, match: re.Match[str], versions: Versions) -> Problem:
+    def _hazard_problem(self, hazard: Hazard, match: re.Match[str], versions: Versions) -> Problem:
         problem = hazard.as_problem(versions, self.caller(match.start(), besides=hazard.blame))
         seen = quote(match)
         # What only might fail has failed.
@@ -130,12 +127,12 @@ class Log:
             rivals = [each for each in raised if not _is_of_a_device(each)]
         return known if any(map(_is_error, rivals)) else [missing, *known]
 
-    def _despite_the_versions(
+    def _ruled_out_symptoms(
         self, found: list[Problem], versions: Versions, own: Versions
     ) -> list[Problem]:
         """A symptom stays a fault when the versions rule out its usual cause."""
         ruled_out = [
-            self._as_seen(hazard, match, own)
+            self._hazard_problem(hazard, match, own)
             for hazard, match in self._symptoms
             if hazard.is_ruled_out(versions)
         ]
@@ -164,7 +161,7 @@ def _unexplained(symptom: Problem) -> Problem:
     )
 
 
-def _as_listed(problem: Problem, versions: Versions) -> Problem:
+def _matching_hazard(problem: Problem, versions: Versions) -> Problem:
     """A hazard that the versions show may be this same fault, and then knows more of it."""
     if not _is_error(problem) or any(problem.id == each.id for each in known_hazards()):
         return problem

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from jaxproof.doctor.cuda import wheel_of
 from jaxproof.doctor.findings import Problem, Remedy, Severity
 from jaxproof.doctor.hazards import first_symptom, read_rules
-from jaxproof.doctor.logs.cuda_libraries import cuda_of, wheel_of
+from jaxproof.doctor.logs.cuda_libraries import cuda_of
 from jaxproof.doctor.logs.text import is_exception, quote
 from jaxproof.doctor.versions import Versions
 from jaxproof.io.validation import Record

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from jaxproof.doctor.findings import Problem, Remedy
+from jaxproof.doctor.findings import Problem, Remedy, same_jax
 from jaxproof.doctor.logs.frames import JAX, Frame, Tracebacks, is_built_on_jax
 from jaxproof.doctor.logs.jax_history import REMOVED_IN, History, history_of, in_no_release
 from jaxproof.doctor.logs.text import one_line, quote, wrappable
@@ -64,7 +64,7 @@ _ALIASES = {
 # JAX raises these errors for others' mistakes. Anywhere else in it, the mistake is its own.
 _RAISES_FOR_OTHERS = re.compile(r"/jax/(_src/(deprecations|config)|[\w/]*__init__)\.py")
 _PLUGIN = re.compile(r"jax-((cuda|rocm)\d*)-(plugin|pjrt)|jax-metal")
-_ONLY_JAXS = re.compile(r"Trace|Jaxpr|ArrayImpl|ShapedArray|Primitive")
+_JAX_CLASS = re.compile(r"Trace|Jaxpr|ArrayImpl|ShapedArray|Primitive")
 _WITHDRAWN = re.compile(
     r"(Attribute|NotImplemented|Type|Value)Error: .{0,150}?"
     r"((has been|was|is|are) (now )?(deprecated|removed)|no longer (supported|accept|allowed))"
@@ -145,7 +145,7 @@ def _explain(
         return _outside_jax(error, user, provider, seen)
     if user in JAX and error.is_in_a_module:
         text = f"{user} uses {error}, which {provider} lacks. The two are not of one release."
-        remedy = Remedy(install=("jax=={jax}", "jaxlib>={jax}"))
+        remedy = Remedy(install=(same_jax(), "jaxlib>={jax}"))
         return Problem("jaxlib-mismatch", "error", JAX, text, remedy, seen=seen)
 
     source = frame.text if frame else ""
@@ -157,8 +157,8 @@ def _explain(
         if history is None or not _concerns_jax(error, stack, seen):
             return None
         if history.is_in_doubt:  # JAX has two functions named shard_map, for one.
-            is_a_librarys = user and error.kind == "keyword"
-            return _outside_jax(error, user, "jax", seen) if is_a_librarys else None
+            is_from_a_library = user and error.kind == "keyword"
+            return _outside_jax(error, user, "jax", seen) if is_from_a_library else None
     return _in_jax(error, history, user, frame, seen)
 
 
@@ -211,7 +211,7 @@ def _withdrawn_use(tracebacks: Tracebacks) -> Problem | None:
     if removal := REMOVED_IN.search(seen):
         remedy = Remedy(install=(f"jax<{removal[1]}",))
     elif user:
-        remedy = Remedy(install=("jax=={jax}",), upgrade=(user,))
+        remedy = Remedy.newer(user)
     elif named := re.search(r"\b[a-z]\w*(?:\.(\w+))+", seen.partition(": ")[2]):
         remedy = _search_for(named[1])
     else:
@@ -227,7 +227,7 @@ def _search_for(name: str) -> Remedy:
 def _concerns_jax(error: MissingName, stack: list[Frame], seen: str) -> bool:
     """NumPy and others have functions and classes of the same names."""
     is_distinctive = error.kind == "member" and "_" in error.name
-    if is_distinctive or "jax" in seen or _ONLY_JAXS.search(error.owner):
+    if is_distinctive or "jax" in seen or _JAX_CLASS.search(error.owner):
         return True
     return any(
         is_built_on_jax(frame.package) or re.search(r"\b(jax|jnp|lax)[._]", frame.text)
@@ -274,7 +274,7 @@ def _plugin_mismatch(plugin: re.Match[str], error: MissingName, seen: str) -> Pr
     name, platform, vendor = plugin[0], plugin[1] or "metal", plugin[2]
     text = f"{name} and jaxlib are not of one release, so {error} is missing."
     if vendor == "cuda":
-        remedy = Remedy(install=(f"jax[{platform}]=={{jax}}",))
+        remedy = Remedy(install=(same_jax(platform),))
     elif vendor == "rocm":
         remedy = Remedy(install=(f"{name}=={{jaxlib}}", f"jax-{platform}-pjrt=={{jaxlib}}"))
     else:
