@@ -1,5 +1,9 @@
 import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,13 +12,10 @@ from jaxproof.io import files
 from jaxproof.io.errors import InputError
 from jaxproof.matrix import check_gate, locking, report, runners
 from jaxproof.matrix.draft import Draft, _edit, _rename_in_examples
+from jaxproof.matrix.evidence import RUNGS, failed, passed
 from jaxproof.matrix.project import Project
 from jaxproof.matrix.rows import read_matrix
-from jaxproof.matrix.upgrade import (
-    CellUpgrade,
-    UpgradeRequest,
-    UpgradeResult,
-)
+from jaxproof.matrix.upgrade import CellUpgrade, UpgradeRequest, UpgradeResult, _failing_command
 
 IN_A_VENV = ["--runner", "venv", "--no-oracle"]
 
@@ -127,3 +128,23 @@ def test_a_success_changes_the_locks_only_when_asked(cli, behind):
 def test_a_jax_outside_our_range_does_not_lock(cli, behind):
     code, out, _ = cli("gate", "--upgrade", "jax==0.5.3", *IN_A_VENV)
     assert (code, "| not locked |" in out, "jax>=0.6.2" in out) == (1, True, True)
+
+
+@pytest.mark.parametrize("rung", ["libraries", "compiled", "proved", "ran_on_device"])
+def test_bisect_runs_a_projects_check_as_its_rung_does(project, tmp_path, rung):
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.jaxproof]\ntest = "echo $JAX_PLATFORMS"\n'
+        'libraries = ["check.py"]\ncompile = ["check.py"]\n'
+    )
+    (tmp_path / "check.py").write_text(
+        "import sys\n_, accelerator, report = sys.argv\nopen(report, 'w')\nprint(accelerator)"
+    )
+    cell = project.catalog.on("cuda12")[-1]
+    rungs = dict.fromkeys(RUNGS, passed()) | {rung: failed("It fails.")}
+    evidence = project.all_evidence()[cell.name].model_copy(update={"rungs": rungs})
+
+    command = _failing_command(Project(tmp_path, draft=tmp_path), cell, evidence)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = {"PATH": path, "JAX_PLATFORMS": "cuda"}
+    output = subprocess.check_output(command, shell=True, cwd=tmp_path, env=variables, text=True)
+    assert output.strip() == {"proved": "cpu", "ran_on_device": "cuda"}.get(rung, "cuda12")

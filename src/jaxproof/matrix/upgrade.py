@@ -337,16 +337,18 @@ def _bisect(draft: Draft, attempt: CellUpgrade, cell: Cell, evidence: Evidence) 
 
 
 def _failing_command(project: Project, cell: Cell, evidence: Evidence) -> str | None:
-    """The shell command of the first rung that failed, if that rung has one."""
+    """The shell command of the first rung that failed, as that rung runs it, if it has one."""
     settings = project.settings
     rung, failure = next(each for each in evidence.rungs.items() if each[1].result == "failed")
     if rung in ("locked", "built"):
         return None
     if rung in ("libraries", "compiled"):
         check = settings.libraries if rung == "libraries" else settings.compile
-        return shlex.join(["python", *(check or ()), cell.accelerator])
+        report_path = project.records / "report.json"  # In the draft, which is thrown away.
+        return shlex.join(["python", *(check or ()), cell.accelerator, str(report_path)])
     if not settings.runs_the_proofs:
-        return shlex.join(settings.test_command())
+        on_the_cpu = ["env", "JAX_PLATFORMS=cpu"] if rung == "proved" else []
+        return shlex.join([*on_the_cpu, *settings.test_command()])
     proofs = f"{settings.test} -x"
     if rung == "ran_on_device":
         return f"{proofs} --on-device"
