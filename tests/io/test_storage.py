@@ -12,7 +12,7 @@ from servers import S3
 
 from jaxproof.io import storage
 from jaxproof.io.errors import InputError
-from jaxproof.io.storage import bucket
+from jaxproof.io.storage import locks
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def server(tmp_path_factory):
 @pytest.fixture
 def in_a_bucket(server, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
-    monkeypatch.setattr(bucket, "_RENEWAL_SECONDS", 0.5)
+    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.5)
     return storage.locate(f"s3://storage/{uuid.uuid4().hex}")
 
 

@@ -18,7 +18,7 @@ from jaxproof.checkpoint.store import write_checkpoint
 from jaxproof.convert.export import writing
 from jaxproof.io import buckets, files, storage
 from jaxproof.io.errors import InputError, JaxproofError
-from jaxproof.io.storage import bucket
+from jaxproof.io.storage import locks
 from processes import Process
 
 pytestmark = pytest.mark.slow(tiny=True)
@@ -35,7 +35,7 @@ def running_server(tmp_path_factory):
 def server(running_server, monkeypatch):
     running_server.start()
     monkeypatch.setenv("AWS_ENDPOINT_URL", running_server.url)
-    monkeypatch.setattr(bucket, "_RENEWAL_SECONDS", 0.5)
+    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.5)
     return running_server
 
 
@@ -197,7 +197,7 @@ def test_pruning_leaves_a_users_objects(place):
 
 
 def quick_leases():
-    bucket._RENEWAL_SECONDS = 0.1
+    locks._RENEWAL_SECONDS = 0.1
 
 
 def test_a_second_trainer_is_refused_until_the_first_is_killed(place, config):
@@ -214,7 +214,7 @@ def test_a_second_trainer_is_refused_until_the_first_is_killed(place, config):
 
 def test_a_trainer_that_has_lost_its_lease_saves_nothing(place, config, monkeypatch):
     def take_over(_):
-        monkeypatch.setattr(bucket._Lease, "_is_fresh", lambda _: False)
+        monkeypatch.setattr(locks._Lease, "_is_fresh", lambda _: False)
         (place / "run/.lock").write_bytes(b"another")
 
     with pytest.raises(JaxproofError, match="Another trainer has taken over"):

@@ -12,7 +12,7 @@ import re
 import shutil
 from contextlib import suppress
 from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse, IncompleteRead
+from http.client import HTTPException, IncompleteRead
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
@@ -115,21 +115,11 @@ def _refresh(url: str, copy: Path) -> None:
         version = {name: answer.headers[name] for name in _VALIDATORS if name in answer.headers}
         if not version or version != known:
             log.info("Downloading %s.", redacted(url))
-            _store(answer, copy)
+            with files.replacing(copy, copy.with_name(".partial")) as file:
+                shutil.copyfileobj(answer, file, 1 << 20)
+                if getattr(answer, "length", None):  # Bytes still due. `read(n)` doesn't raise.
+                    raise IncompleteRead(b"")
             files.write_json(note, {"format": _FORMAT, "headers": version})
-
-
-def _store(answer: HTTPResponse, copy: Path) -> None:
-    partial = copy.with_name(".partial")
-    try:
-        with partial.open("wb") as file:
-            shutil.copyfileobj(answer, file, 1 << 20)
-        if getattr(answer, "length", None):  # Bytes still due. Reading in pieces doesn't raise.
-            raise IncompleteRead(b"")
-        files.flush(partial)
-        partial.replace(copy)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _cause(error: Exception) -> str:

@@ -12,7 +12,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from jaxproof.io.errors import InputError, UnavailableError
 
@@ -100,14 +100,23 @@ def check_can_be_written(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Write `path` atomically: a reader or a crash sees the old content or the new."""
-    partial = hidden(path, "partial")
     try:
-        partial.write_text(text, encoding="utf-8")
+        with replacing(path, hidden(path, "partial")) as file:
+            file.write(text.encode())
+    except OSError as error:
+        raise naming(path, error) from error
+
+
+@contextmanager
+def replacing(path: Path, partial: Path) -> Iterator[IO[bytes]]:
+    """Yield the new file `partial`, which atomically replaces `path` if the block succeeds."""
+    try:
+        with partial.open("wb") as file:
+            yield file
         flush(partial)
         partial.replace(path)
-    except OSError as error:
+    finally:
         partial.unlink(missing_ok=True)
-        raise naming(path, error) from error
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -156,10 +165,6 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def locked_error(folder: "Location", holder: str) -> InputError:
-    return InputError(f"Another {holder} is writing to {folder}.")
 
 
 def naming(path: Path, error: OSError) -> OSError:

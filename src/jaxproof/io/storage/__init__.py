@@ -6,20 +6,26 @@ A `Location` is a `pathlib.Path` or a `BucketPath`. Both have `/`, `name`, `pare
     run = storage.locate("s3://bucket/run")  # Or "runs/mine".
     with storage.lock(run, "trainer"), storage.staged(run / "model") as stage:
         storage.write(stage / "config.json", b"{}")
-
-`disk.Disk` and `bucket.Bucket` are the two implementations.
 """
 
+import hashlib
+import math
 import os
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+import shutil
+from collections.abc import Collection
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from re import Pattern
-from typing import Any, Protocol
+from typing import Any
 
+from jaxproof.io import files
 from jaxproof.io.buckets import BucketPath, is_url
-from jaxproof.io.storage.bucket import Bucket
-from jaxproof.io.storage.disk import Disk
+from jaxproof.io.errors import InputError
+from jaxproof.io.storage import bucket
+from jaxproof.io.storage.append_only import BucketLog, DiskLog
+from jaxproof.io.storage.bucket import matching as matching
+from jaxproof.io.storage.locks import lock as lock
+from jaxproof.io.storage.locks import lock_to_replace as lock_to_replace
 
 Location = Path | BucketPath
 
@@ -31,36 +37,36 @@ def locate(reference: str | os.PathLike[str] | BucketPath) -> Location:
     return BucketPath.parse(str(reference)) if is_url(reference) else Path(reference)
 
 
-def _backend(location: Location) -> Disk | Bucket:
-    return Disk(location) if isinstance(location, Path) else Bucket(location)
-
-
 # Reading
 
 
 def children(folder: Location) -> list[Location]:
     """The entries of `folder` by name, without any that `staged` has not finished."""
-    return [folder / name for name in sorted(_backend(folder).child_names())]
-
-
-def matching(pattern: BucketPath) -> list[BucketPath]:
-    """The objects that a glob matches, sorted. It follows `glob.glob(recursive=True)`."""
-    return Bucket(pattern).matching()
+    if isinstance(folder, Path):
+        names = {entry.name for entry in folder.glob("*")}
+    else:
+        names = {name.partition("/")[0] for name in folder.files()}
+        names = {name for name in names if f".{name}.partial" not in names}
+    return [folder / name for name in sorted(names) if not files.PARTIAL_NAME.fullmatch(name)]
 
 
 def is_empty(folder: Location) -> bool:
     """Whether `folder` is missing or holds nothing."""
-    return _backend(folder).is_empty()
+    if isinstance(folder, Path):
+        return not (folder.exists() and any(folder.iterdir()))
+    return set(folder.files()) <= {files.LOCK_NAME}  # An export may hold the lease already.
 
 
 def file_digest(path: Location) -> str:
     """The SHA-256 of a file."""
-    return _backend(path).file_digest()
+    if isinstance(path, Path):
+        return files.file_digest(path)
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def local_copy(location: Location) -> Path:
     """A file or folder on this machine. Objects are downloaded to the cache if they changed."""
-    return _backend(location).local_copy()
+    return location if isinstance(location, Path) else bucket.download(location)
 
 
 def disk_path(location: Location) -> Path | None:
@@ -70,54 +76,66 @@ def disk_path(location: Location) -> Path | None:
 
 def kvstore(folder: Location) -> Any:
     """`folder` as a `tensorstore.KvStore`."""
-    return _backend(folder).kvstore()
+    import tensorstore
+
+    if isinstance(folder, Path):
+        return tensorstore.KvStore.open({"driver": "file", "path": f"{folder.resolve()}/"}).result()
+    return folder.kvstore()
 
 
-# Writing files
+# Writing files. An object is written atomically, and is durable as soon as its write returns.
 
 
 def write(path: Location, content: bytes) -> None:
     """Write a file and any missing parent folders. On a disk, this is not atomic."""
-    _backend(path).write(content)
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
 
 
 def replace_text(path: Location, text: str) -> None:
     """Write a file atomically: a reader or a crash sees the old content or the new."""
-    _backend(path).replace_text(text)
+    if isinstance(path, Path):
+        files.write_text(path, text)
+    else:
+        path.write_bytes(text.encode())
 
 
 def flush(path: Location) -> None:
     """Wait until a file that was written would survive a power failure."""
-    _backend(path).flush()
+    if isinstance(path, Path):
+        files.flush(path)
 
 
 def move_file(source: Location, target: Location) -> None:
     """Move a file within one disk or bucket. `target` appears whole, even on a full disk."""
-    _backend(source).move_file(str(target))
+    if isinstance(source, Path):
+        files.flush(source.rename(str(target)).parent)
+    else:
+        target.write_bytes(source.read_bytes())
+        source.unlink()
 
 
 def remove(folder: Location, names: Collection[str]) -> None:
     """Delete these files of `folder`, and the folders that this empties. No link is followed."""
-    _backend(folder).remove(names)
+    if isinstance(folder, BucketPath):
+        bucket.remove(folder, names)
+        return
+    paths = {folder / name for name in names}
+    with_parents = paths.union([folder], *(path.parents for path in paths))
+    # rglob doesn't follow links, so this never leaves the folder, whatever the names are.
+    present = {folder, *folder.rglob("*")}
+    for path in sorted(with_parents & present, reverse=True):  # Contents before their folder.
+        if path.is_symlink() or path.is_file():
+            path.unlink()
+        else:
+            with suppress(OSError):  # It holds something else.
+                path.rmdir()
 
 
-class AppendOnlyFile(Protocol):
-    """A log. What was appended is read back at once, and is durable after `flush`."""
-
-    def append(self, content: bytes) -> None: ...
-
-    def read(self) -> bytes:
-        """Empty if the file does not exist."""
-
-    def truncate(self, size: int) -> None: ...
-
-    def flush(self) -> None:
-        """Safe to call from any thread."""
-
-
-def open_log(path: Location) -> AppendOnlyFile:
+def open_log(path: Location) -> DiskLog | BucketLog:
     """Nothing is read or created until it is used."""
-    return _backend(path).open_log()
+    return DiskLog(path) if isinstance(path, Path) else BucketLog(path)
 
 
 # Writing folders atomically
@@ -125,54 +143,58 @@ def open_log(path: Location) -> AppendOnlyFile:
 
 def staged(folder: Location) -> AbstractContextManager[Location]:
     """Yield an empty folder, which becomes `folder` only if the block succeeds."""
-    return _backend(folder).staged()
+    return files.staged(folder) if isinstance(folder, Path) else bucket.staged(folder)
 
 
 def stage_of(folder: Location) -> Location:
     """The folder that `staged(folder)` yields, for the other hosts to write into."""
-    return _backend(folder).stage()
+    return files.hidden(folder, "partial") if isinstance(folder, Path) else folder
 
 
 def in_the_way(folder: Location) -> list[Location]:
     """Whatever exists that `staged(folder)` would destroy."""
-    return list(_backend(folder).in_the_way())
+    if isinstance(folder, Path):
+        used = (folder, files.hidden(folder, "partial"), files.hidden(folder, "old"))
+        return [path for path in used if os.path.lexists(path)]
+    return [folder] if folder.files() else []  # An object may share its name with a folder.
 
 
 def can_replace(folder: Location) -> bool:
     """False for the working directory, its parents and mount points, which must not be renamed."""
-    return _backend(folder).can_replace()
+    if isinstance(folder, Path):
+        return not (Path.cwd().is_relative_to(folder.resolve()) or folder.is_mount())
+    return True
 
 
 def unfinished(parent: Location) -> list[Location]:
     """The folders in `parent` whose `staged` was killed, by the names that they were to have."""
-    return [parent / name for name in _backend(parent).unfinished_names()]
+    if isinstance(parent, Path):
+        names = [each.name for each in parent.glob(".*") if each.is_dir() and not each.is_symlink()]
+    else:
+        names = [name for name in parent.files() if "/" not in name]
+    return [parent / match[1] for match in map(files.PARTIAL_NAME.fullmatch, names) if match]
 
 
 def abandon(folder: Location, ours: Pattern[str]) -> None:
     """Undo a `staged` that was killed. Only files whose relative names match `ours` are deleted."""
-    _backend(folder).abandon(ours)
+    if isinstance(folder, Path):
+        stage = files.hidden(folder, "partial")
+        entries = {path.relative_to(stage).as_posix(): path for path in stage.rglob("*")}
+        # Folders are listed too, since a kill may fall between making one and writing its file.
+        remove(
+            stage, [name for name, path in entries.items() if ours.fullmatch(name) or path.is_dir()]
+        )
+    else:
+        remove(folder, [name for name in folder.files() if ours.fullmatch(name)])
+        bucket.marker(folder).unlink()
 
 
 def rename(folder: Location, name: str) -> None:
     """Give `folder` another name in the same parent."""
-    _backend(folder).rename(name)
-
-
-# Locks
-
-
-def lock(folder: Location, holder: str) -> AbstractContextManager[Callable[[], None]]:
-    """Lock a folder to write inside it, or raise that another `holder` is writing there.
-
-    The lock ends when its process dies. In a bucket it can also be lost to a network outage, so
-    call the function that this yields before each write: it raises if that has happened.
-    """
-    return _backend(folder).lock(holder)
-
-
-def lock_to_replace(folder: Location, holder: str) -> AbstractContextManager[Callable[[], None]]:
-    """Like `lock`, for a folder that will be replaced as a whole."""
-    return _backend(folder).lock_to_replace(holder)
+    if isinstance(folder, Path):
+        folder.rename(folder.with_name(name))
+    else:
+        bucket.rename(folder, name)
 
 
 # Comparing locations
@@ -194,7 +216,9 @@ def is_same(one: Location, other: Location) -> bool:
 
 def spellings(location: Location) -> list[Location]:
     """The absolute path as it was written and, if that differs, with its links followed."""
-    return list(dict.fromkeys([_backend(location).normalized(), location.resolve()]))
+    if isinstance(location, BucketPath):
+        return [location]
+    return list(dict.fromkeys([Path(os.path.normpath(location.absolute())), location.resolve()]))
 
 
 def is_link(location: Location) -> bool:
@@ -212,20 +236,31 @@ def links_in(folder: Location) -> list[Location]:
 
 def free_space(location: Location) -> float:
     """Bytes that can be written at `location`, which need not exist. A bucket has no limit."""
-    return _backend(location).free_space()
+    if isinstance(location, Path):
+        return shutil.disk_usage(_nearest_existing(location.resolve())).free
+    return math.inf
 
 
 def shares_disk(one: Location, other: Location) -> bool:
     """Whether writing at `one` takes free space from `other`."""
-    device = _backend(one).device()
-    return device is not None and device == _backend(other).device()
+    if isinstance(one, Path) and isinstance(other, Path):
+        first, second = (_nearest_existing(each.resolve()).stat() for each in (one, other))
+        return first.st_dev == second.st_dev
+    return False
 
 
 def largest_file(location: Location) -> float:
-    """The most bytes that one file at `location` should hold."""
-    return _backend(location).LARGEST_FILE
+    """The most bytes that one file should hold. An object is held in memory while it uploads."""
+    return math.inf if isinstance(location, Path) else 10**9
 
 
 def check_can_create(location: Location) -> None:
-    """Raise if it is clear, without trying, that `location` can't be created."""
-    _backend(location).check_can_create()
+    """Raise if `location` clearly can't be created. In a bucket, only a write would tell."""
+    if isinstance(location, Path):
+        parent = _nearest_existing(location.resolve().parent)
+        if not parent.is_dir() or not os.access(parent, os.W_OK):
+            raise InputError(f"{parent} is not a folder that can be written to. Name another.")
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
