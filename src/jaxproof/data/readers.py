@@ -11,10 +11,10 @@ from pathlib import Path
 
 from jaxproof.data.documents import Document, ReadOptions
 from jaxproof.data.formats import json_files, npy, tables, text
-from jaxproof.data.formats.pair_records import NEEDS_PAIRS, PairRecordParser, PairRules
-from jaxproof.data.formats.records import ColumnRules, RecordParser
+from jaxproof.data.formats.pair_records import NEEDS_PAIRS, PairRecordParser
+from jaxproof.data.formats.records import RecordParser
 from jaxproof.data.formats.source import DataFile
-from jaxproof.data.formats.version1 import Version1RecordParser, Version1Rules
+from jaxproof.data.formats.version1 import Version1RecordParser
 from jaxproof.io.errors import InputError
 
 _COMPRESSION_EXTENSIONS = ("gz", "gzip", "zst", "zstd")
@@ -67,16 +67,15 @@ def read_documents(
     disk has been read, and `on_unit` what a document is, if the file is plain text.
     """
     source = DataFile(path, on_bytes)
-    parser: RecordParser
-    if options.format == "pairs":
-        parser = PairRecordParser(path, PairRules(options, as_ids))
-    elif options.version == 1:
-        parser = Version1RecordParser(path, Version1Rules(options, as_ids))
-    else:
-        parser = RecordParser(path, ColumnRules(options, as_ids))
-    documents = _read_binary(source, parser) or _read_records(source, parser)
-    if documents is None:
-        documents = _read_plain_text(source, parser, on_unit)
+    parser_class = Version1RecordParser if options.version == 1 else RecordParser
+    parser = (PairRecordParser if options.format == "pairs" else parser_class)(
+        path, options, as_ids
+    )
+    documents = (
+        _read_binary(source, parser)
+        or _read_records(source, parser)
+        or _read_plain_text(source, parser, on_unit)
+    )
     # An error in the first records is more useful than one about the file's size, so it goes first.
     yield from islice(documents, 2)
     source.look_ahead()

@@ -34,13 +34,11 @@ def holds_records(source: DataFile, head: str, parser: RecordParser) -> bool:
     is_record = False
     try:
         first = next(values, (None,))[0]
-        is_record = isinstance(first, dict) and parser.rules.recognizes(first)
+        is_record = isinstance(first, dict) and parser.recognizes(first)
         if is_record:
             next(values, None)
         elif isinstance(first, dict) and first:
-            log.warning(
-                "%s starts like JSON, but %s", source.path, parser.rules.explain_missing(first)
-            )
+            log.warning("%s starts like JSON, but %s", source.path, parser.explain_missing(first))
     except InputError:  # Either a broken second record, or prose that quotes one.
         return is_record and re.search(r"\n\s*\{", head) is not None
     return is_record

@@ -8,7 +8,7 @@ from jaxproof.data.chat.pairs import Pair, PairParser
 from jaxproof.data.chat.refusals import SIDES
 from jaxproof.data.documents import Document
 from jaxproof.data.formats import records
-from jaxproof.data.formats.records import ColumnRules, Columns, CsvRow, RecordParser
+from jaxproof.data.formats.records import Columns, CsvRow, RecordParser
 from jaxproof.data.values import normalize_name
 
 NEEDS_PAIRS = "the objective needs preference pairs"
@@ -18,7 +18,7 @@ _SIDE_OF = {name: side for side, names in SIDES.items() for name in names}
 _OF_ONE_ANSWER = {*FIELDS["completion"], *FIELDS["reasoning"], "text"}
 
 
-class PairRules(ColumnRules):
+class PairRecordParser(RecordParser):
     def recognizes(self, names: Iterable[str]) -> bool:
         names = list(names)
         has_side = any(normalize_name(name) in _SIDE_OF for name in names)
@@ -31,20 +31,17 @@ class PairRules(ColumnRules):
             "{chosen: NAME, rejected: NAME}, or to imitate this data, set objective to sft."
         )
 
-    def columns(self, names: tuple[str, ...]) -> Columns:
+    def _choose_columns(self, names: tuple[str, ...]) -> Columns:
         standard = {c: _SIDE_OF.get(name, name) for c, name in self._standard_names(names).items()}
         known = (records.CHAT_COLUMNS - _OF_ONE_ANSWER) | SIDES.keys()
-        read = {column: name for column, name in standard.items() if name in known}
+        read = records.select_columns(standard, known, names)
         if not SIDES.keys() <= set(read.values()):
             raise ValueError(self.explain_missing(names))
-        records.refuse_duplicates(read, names)
         return Columns(None, read, records.unused_columns(names, read))
 
-
-class PairRecordParser(RecordParser):
     def _read_chat(self, document: Document, record: Mapping[str, Any], columns: Columns) -> None:
         values = {name: record.get(column) for column, name in columns.names.items()}
-        reader = PairParser(values, self.rules.ignored, is_csv_row=isinstance(record, CsvRow))
+        reader = PairParser(values, self._ignored, is_csv_row=isinstance(record, CsvRow))
         found = reader.parse()
         document.unused += tuple(c for c, name in columns.names.items() if name in reader.unread)
         if reader.has_whole_texts:
@@ -56,7 +53,7 @@ class PairRecordParser(RecordParser):
 
     def _refuse_possible_prompt(self, document: Document) -> None:
         """Two bare answers often start alike, and would pass for whole texts."""
-        others = [c for c in document.unused if normalize_name(c) not in self.rules.ignored]
+        others = [c for c in document.unused if normalize_name(c) not in self._ignored]
         if others:
             raise ValueError(
                 f"the pair has no prompt. If it is one of {records.show_names(others)}, set "

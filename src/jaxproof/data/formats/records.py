@@ -5,7 +5,7 @@ A field is something that we read, such as the prompt. Datasets have many column
 """
 
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,15 +49,24 @@ class CsvRow(dict[Any, Any]):
 
 
 class RecordParser:
-    """Parses the records of one file."""
+    """Parses one file's records, from the columns that the `data` settings choose."""
 
-    def __init__(self, path: Path, rules: "ColumnRules"):
+    def __init__(self, path: Path, options: ReadOptions, as_ids: bool):
         self.path = path
-        self.options = rules.options
-        self.as_ids = rules.as_ids
-        self.rules = rules
+        self.options = options
+        self.as_ids = as_ids
+        self._text_key = options.text_key
+        self._format = options.format
+        self._ignored = {normalize_name(name) for name, column in options.columns if not column}
+        self._mapped = {normalize_name(name): column for name, column in options.columns if column}
+        _check_mapping(self._mapped)
+        if self._format == "text":
+            self._mapped = {n: c for n, c in self._mapped.items() if n not in _CHAT_FIELD_OF}
+        self._mapped_fields = {_FIELD_OF[name] for name in self._mapped}
+        self._wants_chat = self._format == "chat" or bool(self._mapped_fields & _TURN_FIELDS)
+        self._seen: set[str] = set()  # JSON may omit a field in some records, but not in all.
         # Nearly every record of a file has the same keys.
-        self.columns = lru_cache(maxsize=256)(self.rules.columns)
+        self.columns = lru_cache(maxsize=256)(self._choose_columns)
 
     def document(
         self,
@@ -87,7 +96,7 @@ class RecordParser:
 
     def _read_chat(self, document: Document, record: Mapping[str, Any], columns: Columns) -> None:
         values = {name: record.get(column) for column, name in columns.names.items()}
-        reader = ChatParser(values, self.rules.ignored, is_csv_row=isinstance(record, CsvRow))
+        reader = ChatParser(values, self._ignored, is_csv_row=isinstance(record, CsvRow))
         found = reader.parse()
         if isinstance(found, str):
             document.dropped = found
@@ -101,65 +110,34 @@ class RecordParser:
         document.unused += unread
         if isinstance(found, Chat) and found.replies:
             # A column that the user named in data.columns must not go unused in silence.
-            named = set(map(normalize_name, self.rules.mapped.values()))
+            named = set(map(normalize_name, self._mapped.values()))
             parts = (column for column in unread if columns.names[column] not in REASONING_KEYS)
             if skipped := [column for column in parts if normalize_name(column) in named]:
                 raise ValueError(
                     f"data.columns names {skipped[0]!r}, but this conversation has no place for it."
                 )
 
-
-class ColumnRules:
-    """Chooses among the columns of one file, by `data.text_key`, `format` and `columns`."""
-
-    def __init__(self, options: ReadOptions, as_ids: bool):
-        self.options = options
-        self._text_key = options.text_key
-        self._format = options.format
-        self.as_ids = as_ids
-        self.ignored = frozenset(
-            normalize_name(name) for name, column in options.columns if not column
-        )
-        self.mapped = _check_mapping(
-            {normalize_name(name): column for name, column in options.columns if column}
-        )
-        if self._format == "text":
-            self.mapped = {n: c for n, c in self.mapped.items() if n not in _CHAT_FIELD_OF}
-        self._mapped_fields = {_FIELD_OF[name] for name in self.mapped}
-        self._wants_chat = self._format == "chat" or not self._mapped_fields.isdisjoint(
-            _TURN_FIELDS
-        )
-        self._has_text_key = not (
-            self._wants_chat
-            or "text" in self._mapped_fields
-            or normalize_name(self._text_key) == IDS_KEY
-        )
-        self._seen: set[str] = set()  # JSON may omit a field in some records, but not in all.
-
     def recognizes(self, names: Iterable[str]) -> bool:
         """Whether these names are a record's: one that we read, or one that we refuse by name."""
         folded = set(map(normalize_name, names))
-        if not folded.isdisjoint(
-            map(normalize_name, (self._text_key, IDS_KEY, *self.mapped.values()))
-        ):
-            return True
-        return self._format != "text" and (
-            _has_chat(folded) or bool(refusals.explain_unsupported(folded))
-        )
+        wanted = map(normalize_name, (self._text_key, IDS_KEY, *self._mapped.values()))
+        is_chat = _has_chat(folded) or bool(refusals.explain_unsupported(folded))
+        return not folded.isdisjoint(wanted) or (is_chat and self._format != "text")
 
     def explain_missing(self, names: Iterable[str]) -> str:
         """Why these columns hold no document. No advice here leads to training on prompts only."""
         names = list(names)
         found = show_names(names)
-        parts = {_CHAT_FIELD_OF.get(normalize_name(name)) for name in names}
-        for name, column in self.mapped.items():
-            if name not in self._seen and normalize_name(column) not in map(normalize_name, names):
+        folded = list(map(normalize_name, names))
+        parts = set(map(_CHAT_FIELD_OF.get, folded))
+        for name, column in self._mapped.items():
+            if name not in self._seen and normalize_name(column) not in folded:
                 return _explain_absent(name, column, names)
         problem = f"there is no key {self._text_key!r}, only {found}."
-        if self._format == "text" and _has_chat(map(normalize_name, names)):
+        if self._format == "text" and _has_chat(folded):
             return f"{problem} To read the conversation, set data.format to auto."
-        left_out = [name for name in names if normalize_name(name) in self.ignored]
-        if left_out and _has_chat(map(normalize_name, names)):
+        left_out = [name for name in names if normalize_name(name) in self._ignored]
+        if left_out and _has_chat(folded):
             return (
                 f"data.columns leaves out {show_names(left_out)}, and the rest is no conversation."
             )
@@ -179,7 +157,7 @@ class ColumnRules:
             "set data.text_key."
         )
 
-    def columns(self, names: tuple[str, ...]) -> Columns:
+    def _choose_columns(self, names: tuple[str, ...]) -> Columns:
         """What to read from a record with these column names. Raises ValueError."""
         standard = self._standard_names(names)
         present = set(standard.values())
@@ -210,19 +188,23 @@ class ColumnRules:
     def _standard_names(self, names: tuple[str, ...]) -> dict[str, str]:
         """Our name for each column, except those that the settings ignore or override."""
         chosen = {}
-        for name, column in self.mapped.items():
+        for name, column in self._mapped.items():
             found = _find(column, names)
             if found is not None:
                 # A standard name is kept, since `instruction` selects Alpaca's layout.
-                chosen[found] = (
-                    normalize_name(found)
-                    if _FIELD_OF.get(normalize_name(found)) == _FIELD_OF[name]
-                    else name
-                )
+                is_standard = _FIELD_OF.get(normalize_name(found)) == _FIELD_OF[name]
+                chosen[found] = normalize_name(found) if is_standard else name
                 self._seen.add(name)
             elif name not in self._seen or _FIELD_OF[name] in _REQUIRED_FIELDS:
                 raise ValueError(_explain_absent(name, column, names))
-        if self._has_text_key and (found := _find(self._text_key, names)) is not None:
+        has_text_key = (
+            "text" not in self._mapped_fields and normalize_name(self._text_key) != IDS_KEY
+        )
+        if (
+            has_text_key
+            and not self._wants_chat
+            and (found := _find(self._text_key, names)) is not None
+        ):
             chosen.setdefault(found, "text")
         taken = self._mapped_fields | {"text"}
         others = {
@@ -231,7 +213,7 @@ class ColumnRules:
             if _FIELD_OF.get(normalize_name(name)) not in taken
         }
         standard = others | chosen
-        return {c: name for c, name in standard.items() if normalize_name(c) not in self.ignored}
+        return {c: name for c, name in standard.items() if normalize_name(c) not in self._ignored}
 
     def _chat_columns(self, standard: dict[str, str], names: tuple[str, ...]) -> Columns:
         known = CHAT_COLUMNS
@@ -240,14 +222,13 @@ class ColumnRules:
         # A prompt and completion that the user named win over a column of messages.
         if has_prompt and names_a_pair and "messages" not in self._mapped_fields:
             known -= set(FIELDS["messages"])
-        read = {column: name for column, name in standard.items() if name in known}
-        refuse_duplicates(read, names)
+        read = select_columns(standard, known, names)
         if not _has_chat(read.values()):
             raise ValueError(self.explain_missing(names))
         return Columns(None, read, unused_columns(names, read))
 
 
-def _check_mapping(mapped: dict[str, str]) -> dict[str, str]:
+def _check_mapping(mapped: dict[str, str]) -> None:
     """Refuse a `data.columns` with an unknown field, or with one used twice."""
     for name, column in mapped.items():
         if name not in _FIELD_OF:
@@ -263,7 +244,6 @@ def _check_mapping(mapped: dict[str, str]) -> dict[str, str]:
                     f"data.columns: {{{other}: {its_column}}} and {{{name}: {column}}} clash. "
                     "A part has one column, and a column is one part."
                 )
-    return mapped
 
 
 def _explain_absent(name: str, column: str, names: Sequence[str]) -> str:
@@ -284,8 +264,7 @@ def _text_or_id_columns(
     content: str, masks: Sequence[str], standard: dict[str, str], names: tuple[str, ...]
 ) -> Columns:
     """Masks beside text are read only to check that they mask nothing."""
-    read = {column: name for column, name in standard.items() if name == content or name in masks}
-    refuse_duplicates(read, names)
+    read = select_columns(standard, (content, *masks), names)
     [key] = _columns_called(content, read)
     holds_ids = content == IDS_KEY
     unused = unused_columns(names, read if holds_ids else [key])
@@ -302,9 +281,14 @@ def _refuse_possible_answer(standard: dict[str, str]) -> None:
             )
 
 
-def refuse_duplicates(read: dict[str, str], names: tuple[str, ...]) -> None:
+def select_columns(
+    standard: dict[str, str], wanted: Container[str], names: tuple[str, ...]
+) -> dict[str, str]:
+    """The columns whose standard name is `wanted`. Two with the same one are an error."""
+    read = {column: name for column, name in standard.items() if name in wanted}
     for name in read.values():
         _at_most_one(name, [column for column in names if read.get(column) == name])
+    return read
 
 
 def _columns_called(name: str, standard: Mapping[str, str]) -> list[str]:

@@ -82,7 +82,7 @@ def find_header(source: DataFile, head: str, parser: RecordParser) -> CsvHeader:
     lines = _first_lines(head)
     if not candidates:
         number, first = max(lines.items(), key=lambda each: len(_most_cells(each[1])) > 1)
-        problem = parser.rules.explain_missing(_most_cells(first))
+        problem = parser.explain_missing(_most_cells(first))
         raise source.error(number, f"{problem} If this is plain text, name the file .txt.")
     header = candidates[0]
     after = next((number for number in lines if number > header.line), None)
@@ -265,7 +265,7 @@ def _header_candidates(
     """Each line near the top that names a column we can read, under some delimiter."""
     for number, line in _first_lines(head, count).items():
         splits = {each: _cells(line, each) for each in _DELIMITERS}
-        if fitting := [each for each, names in splits.items() if parser.rules.recognizes(names)]:
+        if fitting := [each for each, names in splits.items() if parser.recognizes(names)]:
             delimiter = max(fitting, key=lambda each: len(splits[each]))
             names = splits[delimiter]
             yield CsvHeader(number, names, delimiter if len(names) > 1 else ONE_COLUMN)

@@ -12,7 +12,7 @@ from typing import Any
 from jaxproof.data.chat.conversations import Chat
 from jaxproof.data.chat.messages import Message
 from jaxproof.data.documents import Document
-from jaxproof.data.formats.records import IDS_KEY, ColumnRules, Columns, RecordParser
+from jaxproof.data.formats.records import IDS_KEY, Columns, RecordParser
 from jaxproof.data.values import as_list, is_blank, normalize_name
 
 _TURN_LISTS = ("messages", "conversations", "conversation")
@@ -30,13 +30,13 @@ _NAMED_ROLE = re.compile(rf"""["'](role|from)["']\s*:\s*["']({"|".join(_ROLE_OF)
 _PASSED_ON = ("name", "tool_calls", "tool_call_id", "reasoning_content")
 
 
-class Version1Rules(ColumnRules):
+class Version1RecordParser(RecordParser):
     def recognizes(self, names: Iterable[str]) -> bool:
         folded = set(map(normalize_name, names))
         has_content = not folded.isdisjoint((normalize_name(self._text_key), IDS_KEY))
         return has_content or (self._format != "text" and _has_chat(folded))
 
-    def columns(self, names: tuple[str, ...]) -> Columns:
+    def _choose_columns(self, names: tuple[str, ...]) -> Columns:
         has_chat = self._format != "text" and _has_chat(map(normalize_name, names))
         keys = (IDS_KEY, self._text_key) if self.as_ids else (self._text_key, IDS_KEY)
         for wanted in () if self._format == "chat" else keys:
@@ -48,8 +48,6 @@ class Version1Rules(ColumnRules):
             raise ValueError(self.explain_missing(names))
         return Columns(None, {name: normalize_name(name) for name in names}, ())
 
-
-class Version1RecordParser(RecordParser):
     def _read_chat(self, document: Document, record: Mapping[str, Any], columns: Columns) -> None:
         values = {name: record[column] for column, name in columns.names.items()}
         no_nan = {k: None if isinstance(v, float) and is_blank(v) else v for k, v in values.items()}
