@@ -13,7 +13,7 @@ def config_of(text):
     Path("run.yaml").write_text(text)
     document = read_yaml(Path("run.yaml"))
     size = models.vocab_size(document, "run.yaml")
-    config = models.parse_model(document, "run.yaml").to_config()
+    config = models.parse_model(models.model_section(document, "run.yaml"), "run.yaml").to_config()
     return config | ({"vocab_size": size} if size else {})
 
 

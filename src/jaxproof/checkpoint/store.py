@@ -147,10 +147,7 @@ class Checkpoint:
 
     def restore(self, wanted: Mapping[str, jax.ShapeDtypeStruct]) -> dict[str, jax.Array]:
         """Read every array straight into the sharding that `wanted` gives it."""
-        if mismatches := compare_arrays(wanted, self.arrays):
-            raise InputError(
-                f"{self.folder} doesn't fit this run:\n{format_differences(mismatches)}"
-            )
+        check_arrays_fit(wanted, self.arrays, self.folder)
         # Reading an array needs temporary memory, so the largest go first, while most is free.
         return {
             name: read_array(self._checked(f"{ARRAYS}/{name}"), wanted[name].sharding)
@@ -236,6 +233,12 @@ def newest_intact(
             + "\nRestore one from a copy, or choose another output to start again."
         )
     return None, damaged
+
+
+def check_arrays_fit(wanted: Mapping[str, Any], found: Mapping[str, Any], folder: Location) -> None:
+    """Raise unless the arrays that were `found` in `folder` are those that a run wants."""
+    if mismatches := compare_arrays(wanted, found):
+        raise InputError(f"{folder} doesn't fit this run:\n{format_differences(mismatches)}")
 
 
 class ArrayDifference(NamedTuple):

@@ -34,7 +34,7 @@ from jaxproof.io.progress import ReadingProgress
 
 log = logging.getLogger(__name__)
 
-FORMAT = 3
+FORMAT = 4
 # An entry's files and their dtypes, in the order of EncodedBatch's fields.
 _ARRAYS = {"ids.bin": "<i4", "lengths.bin": "<i8", "supervised.bin": "?", "continues.bin": "?"}
 _BLOCK = 1 << 18
@@ -98,7 +98,7 @@ def build_on_leader(build: Callable[[], Path], hosts: Hosts) -> Path:
                 log.info("Receiving the token cache from host 0.")
                 stage = stack.enter_context(files.staged(folder))
             _send(folder, stage, hosts)
-        hosts.gather(None)  # Every copy has its name by now.
+        hosts.gather(None)  # A barrier: every copy is committed after it.
         has_copy = has_copy or _is_intact(folder)
         if any(hosts.gather(stage is not None and not has_copy)):
             raise JaxproofError(f"{folder} changed while host 0 was sending it. Run again.")
@@ -108,15 +108,12 @@ def build_on_leader(build: Callable[[], Path], hosts: Hosts) -> Path:
 def read(folder: Path) -> Tokens:
     """Memory-map an entry."""
     index = _read_index(folder)
-    ids, lengths, supervised, continues = (
-        np.memmap(folder / name, dtype, mode="r") if name in index["sizes"] else None
-        for name, dtype in _ARRAYS.items()
-    )
-    assert ids is not None
-    assert lengths is not None
-    dropped, unused, units = index["dropped"], index["unused"], tuple(index["text_units"])
-    notes = dropped, unused, units, index.get("are_pairs", False)
-    return Tokens(ids, lengths, index["digest"], supervised, continues, *notes)
+    arrays: dict[str, Any] = {
+        name.removesuffix(".bin"): np.memmap(folder / name, _ARRAYS[name], mode="r")
+        for name in index["sizes"]
+    }
+    notes = {name: index[name] for name in ("digest", "dropped", "unused", "are_pairs")}
+    return Tokens(**arrays, **notes, text_units=tuple(index["text_units"]))
 
 
 def home() -> Path:
@@ -172,9 +169,8 @@ def _write_entry(
 ) -> None:
     log.info("Tokenizing %s.", describe_files(paths))
     as_ids = isinstance(tokenizer, PassthroughTokenizer)
-    encoder = BatchEncoder(
-        tokenizer, vocab_size, is_text=options.format == "text" or options.version == 1
-    )
+    is_text = options.format == "text" or options.version == 1
+    encoder = BatchEncoder(tokenizer, vocab_size, is_text=is_text)
     units: set[str] = set()
     on_unit = None if as_ids else units.add
     with ReadingProgress(paths) as progress:
@@ -193,15 +189,17 @@ def _write_entry(
         elif encoder.dropped:
             cause = f"every record has {' or '.join(encoder.dropped)}"
         raise InputError(f"There is nothing to read in {describe_files(paths)}: {cause}.")
-    _write_index(
-        folder,
-        sizes,
-        dropped=encoder.dropped,
-        unused=dict(sorted(encoder.unused.items())),
-        text_units=sorted(units),
-        ids_as_text=encoder.ids_as_text,
-        are_pairs=options.format == "pairs",
-    )
+    index = {
+        "format": FORMAT,
+        "sizes": sizes,
+        "digest": _digest(folder, sizes),
+        "dropped": encoder.dropped,
+        "unused": dict(sorted(encoder.unused.items())),
+        "text_units": sorted(units),
+        "ids_as_text": encoder.ids_as_text,
+        "are_pairs": options.format == "pairs",
+    }
+    files.write_json(folder / "index.json", index | {"checksum": _checksum(folder, index)})
 
 
 def _write_arrays(folder: Path, batches: Iterable[EncodedBatch]) -> dict[str, int]:
@@ -228,11 +226,6 @@ def _write_arrays(folder: Path, batches: Iterable[EncodedBatch]) -> dict[str, in
         supervised[np.cumsum(lengths) - lengths] = False  # Nothing predicts an example's first.
         supervised.flush()
     return sizes
-
-
-def _write_index(folder: Path, sizes: Mapping[str, int], **notes: Any) -> None:
-    index = {"format": FORMAT, "sizes": sizes, **notes, "digest": _digest(folder, sizes)}
-    files.write_json(folder / "index.json", index | {"checksum": _checksum(folder, index)})
 
 
 def _read_index(folder: Path) -> dict[str, Any]:

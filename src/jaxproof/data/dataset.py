@@ -55,7 +55,7 @@ class SourceTokens(NamedTuple):
         return self.documents.tokens.supervised is not None
 
     def lengths(self, added: int = 0) -> NDArray[np.int64]:
-        """Of each example, or each pair, in a row. `added` tokens follow every example."""
+        """The tokens of each example, or each pair, if `added` more follow every example."""
         lengths = self.documents.lengths + added
         return pair_lengths(lengths) if self.documents.tokens.are_pairs else lengths
 
@@ -116,15 +116,11 @@ class DatasetBuilder:
             can_rise = seq_len < self.max_positions
             remedy = "Raise seq_len." if can_rise else "The model takes no more, so shorten them."
             if documents.tokens.are_pairs:
-                raise InputError(
-                    f"No pair in {name} fits both answers in {seq_len} tokens. {remedy}"
-                )
+                raise InputError(f"No pair in {name} fits both answers in {limit}. {remedy}")
             raise InputError(f"No conversation in {name} has a reply in {limit}. {remedy}")
-        unit, lack = examples.unit, examples.lack
-        if examples.dropped:
-            log.warning(
-                "Dropped %d %s of %s with %s in %s.", examples.dropped, unit, name, lack, limit
-            )
+        unit, reason = examples.unit, examples.drop_reason
+        if count := examples.dropped:
+            log.warning("Dropped %d %s of %s with %s in %s.", count, unit, name, reason, limit)
         if examples.truncated:
             log.warning("Kept only %s of %d %s in %s.", limit, examples.truncated, unit, name)
         return SourceRows(*each, examples)
@@ -207,9 +203,8 @@ def _remove_overlap(
         return train, validation
 
     def without_shared(side: list[list[Path]], name: str) -> list[list[Path]]:
-        log.info(
-            "Left out of %s, since both take it: %s.", name, cache.describe_files(sorted(shared))
-        )
+        described = cache.describe_files(sorted(shared))
+        log.info("Left out of %s, since both take it: %s.", name, described)
         return [[path for path in own if path.resolve() not in shared] for own in side]
 
     if trained < validated:  # Here it is validation's glob or folder that takes too much.
@@ -282,7 +277,7 @@ def _summary(tokenizer: Tokenizer, part: SourceRows, share: float | None) -> Sou
     kept = int(rows.lengths.sum())
     dropped = dict(tokens.dropped)
     if isinstance(rows, PackedExamples):
-        dropped |= {f"{rows.lack} within seq_len": rows.dropped}
+        dropped |= {f"{rows.drop_reason} within seq_len": rows.dropped}
         pieces = np.array_split(np.arange(len(rows)), -(-len(rows) // _ROWS_AT_ONCE))
         supervised = sum(int(rows.take(piece.tolist()).supervised.sum()) for piece in pieces)
         kind = rows.unit if tokens.are_conversations else "token ids with labels"

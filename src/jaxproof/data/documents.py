@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof.config.schema import DATA_VERSION, DataFormat, TextUnit
-from jaxproof.data.chat.conversations import Chat
 from jaxproof.data.in_memory import display_position
 from jaxproof.io.errors import InputError
 
@@ -40,9 +39,7 @@ class LongText(NamedTuple):
 
 @dataclass(slots=True)
 class Document:
-    """One unit of data, with its place in its file, so that any later stage can name it in an
-    error.
-    """
+    """One unit of data, with its place in its file, for any later stage to name in an error."""
 
     path: Path
     line: int
@@ -93,8 +90,6 @@ class Document:
     def ids(self) -> list[int]:
         """The content as token ids, each one checked. Text is split at whitespace."""
         content = self.content
-        if isinstance(content, Chat):
-            raise self.error("a conversation needs the model's tokenizer, not passthrough.")
         if isinstance(content, str):
             values = [int(word) if _ID.fullmatch(word) else word for word in content.split()]
         elif isinstance(content, np.ndarray):

@@ -170,16 +170,14 @@ class BatchEncoder:
                 found = tokenizer.encode_chats(documents)
             examples = list(chain.from_iterable(found))
             owners = np.repeat(np.arange(len(found)), list(map(len, found)))
-            ids, lengths = self._concatenate(
-                [e.ids for e in examples], [documents[i] for i in owners]
-            )
+            sources = [documents[index] for index in owners]
+            ids, lengths = self._concatenate([example.ids for example in examples], sources)
             supervised = _loss_mask(lengths, [example.replies for example in examples])
             return _TokenizedBatch(documents, EncodedBatch(ids, lengths, supervised), owners)
         if isinstance(tokenizer, PassthroughTokenizer) or documents[0].holds_ids:
             return _TokenizedBatch(documents, self._encode_ids(documents))
-        return _TokenizedBatch(
-            documents, EncodedBatch(*self._concatenate(tokenizer.encode(documents), documents))
-        )
+        ids, lengths = self._concatenate(tokenizer.encode(documents), documents)
+        return _TokenizedBatch(documents, EncodedBatch(ids, lengths))
 
     def _encode_ids(self, documents: list[Document]) -> EncodedBatch:
         """Documents that are token ids already. Nothing is added to them."""
@@ -189,12 +187,12 @@ class BatchEncoder:
         ids = self._check_vocabulary(joined, lengths, documents, "")
         if all(document.supervised is None for document in documents):
             return EncodedBatch(ids, lengths)
-        supervised = np.ones(len(ids), bool)
-        starts = np.cumsum(lengths) - lengths
-        for document, start, length in zip(documents, starts, lengths, strict=True):
-            if document.supervised is not None:
-                supervised[start : start + length] = document.supervised
-        supervised[starts] = False  # Nothing predicts the first.
+        masks = [
+            np.ones(length, bool) if document.supervised is None else document.supervised
+            for document, length in zip(documents, lengths, strict=True)
+        ]
+        supervised = np.concatenate(masks)
+        supervised[np.cumsum(lengths) - lengths] = False  # Nothing predicts an example's first.
         return EncodedBatch(ids, lengths, supervised)
 
     def _concatenate(

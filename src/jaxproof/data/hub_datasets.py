@@ -107,7 +107,7 @@ def fetch(url: str) -> list[Path]:
         with ThreadPoolExecutor(8) as pool:
             names = _choose_files(request, listing)
             paths = list(pool.map(lambda name: _download(request, listing, name), names))
-    if listing != known and not _is_offline():
+    if listing != known and not hub.is_offline():
         note = _listing_path(request)
         with FileLock(f"{note}.lock"):
             files.write_json(note, {"format": _LISTING_FORMAT, **vars(listing)})
@@ -285,7 +285,7 @@ def _current_listing(request: DatasetUrl, known: _Listing | None) -> _Listing:
     from huggingface_hub import HfApi, errors
 
     try:
-        if _is_offline():
+        if hub.is_offline():
             raise ConnectionError
         api, repo = HfApi(), request.repo
         info = api.dataset_info(repo, revision=request.revision, timeout=_TIMEOUT_SECONDS)
@@ -297,13 +297,11 @@ def _current_listing(request: DatasetUrl, known: _Listing | None) -> _Listing:
         raise
     except Exception as error:  # The client's HTTP library, and so its errors, vary by version.
         if known is None and (found := _listing_of_hub_cache(request)):
-            if not _is_offline():
-                raise hub.incomplete_cache_error(request.repo, error) from error
-            log.warning("Using what the cache has of %s, which may be only part.", request.repo)
+            hub.allow_partial_cache(request.repo, error)
             return found
         if known is None:
             raise
-        if not _is_offline():
+        if not hub.is_offline():
             why = hub.explain_error(error)
             log.warning("Using the cache's copy of %s, which may be old: %s", request.repo, why)
         return known
@@ -335,9 +333,3 @@ def _saved_listing(request: DatasetUrl) -> _Listing | None:
 
 def _listing_path(request: DatasetUrl) -> Path:
     return downloads.folder() / "hub" / f"{files.digest(request.reference)[:24]}.json"
-
-
-def _is_offline() -> bool:
-    from huggingface_hub import constants
-
-    return constants.HF_HUB_OFFLINE

@@ -8,7 +8,7 @@ There is no iterator, and so no state to checkpoint: a batch is a pure function 
 import bisect
 import hashlib
 import itertools
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -105,7 +105,7 @@ class Batch(NamedTuple):
 
     def padded(self, sequences: int) -> "Batch":
         """Cut or padded to `sequences` rows. The added rows have no supervised token."""
-        return Batch(_resized(self.tokens, sequences), _resized(self.supervised, sequences))
+        return Batch(*_resized(self, sequences))
 
 
 class PackedBatch(NamedTuple):
@@ -116,12 +116,11 @@ class PackedBatch(NamedTuple):
     positions: NDArray[np.int32]  # Position ids. They restart at 0 with each example.
 
     def padded(self, sequences: int) -> "PackedBatch":
-        plain = Batch(self.tokens, self.supervised).padded(sequences)
-        return PackedBatch(*plain, _resized(self.positions, sequences))
+        return PackedBatch(*_resized(self, sequences))
 
 
 class ReferencedBatch(NamedTuple):
-    """Rows of preference pairs, with what DPO's reference model makes of each answer."""
+    """Rows of preference pairs, with the scores of DPO's reference model."""
 
     tokens: NDArray[np.int32]
     supervised: NDArray[np.bool_]
@@ -129,7 +128,7 @@ class ReferencedBatch(NamedTuple):
     reference: NDArray[np.float32]  # [sequence, example]: the log-probability of its replies.
 
     def padded(self, sequences: int) -> "ReferencedBatch":
-        return ReferencedBatch(*(_resized(array, sequences) for array in self))
+        return ReferencedBatch(*_resized(self, sequences))
 
 
 AnyBatch = Batch | PackedBatch | ReferencedBatch
@@ -185,9 +184,7 @@ class TextWindows:
     def take(self, indices: Sequence[int], rows: Container[int] | None = None) -> Batch:
         tokens = np.zeros((len(indices), self.seq_len), np.int32)
         supervised = np.zeros(tokens.shape, bool)
-        for row, index in enumerate(indices):
-            if rows is not None and row not in rows:
-                continue
+        for row, index in _own_rows(indices, rows):
             start, length = self._starts[index], self.lengths[index]
             tokens[row, :length] = self._documents.read(start, length)
             supervised[row, 1:length] = True
@@ -203,8 +200,8 @@ class PackedExamples:
     """
 
     unit = "conversations"  # What `dropped` and `truncated` count.
-    lack = "no reply"  # What the dropped ones have within `seq_len`.
-    _together = 1  # Consecutive examples that are kept or dropped, and packed, as one.
+    drop_reason = "no reply"  # What the dropped ones have within `seq_len`.
+    _group_size = 1  # Consecutive examples that are kept or dropped, and packed, as one.
 
     def __init__(
         self,
@@ -227,24 +224,23 @@ class PackedExamples:
         lengths = stored
         if final_token is not None:
             self.digest = files.digest(self.digest, final_token)
-            # End each example at its last supervised token, which is the first in the reversed
-            # mask.
+            # End each example at its last supervised token: the first in the reversed mask.
             backwards = len(tokens.ids) - starts - stored
             stored = stored - _first_supervised(tokens.supervised[::-1], backwards, stored)
             lengths = stored + (tokens.ids[starts + stored - 1] != final_token)
         lengths = self._truncated(lengths)
         is_cut, stored = stored > lengths, np.minimum(stored, lengths)
-        is_useful = self._is_useful(first < lengths, starts, stored)
-        kept = np.repeat(is_useful, self._together)
-        self.dropped = int(np.sum(~is_useful))
-        self.truncated = int(is_cut[kept].reshape(-1, self._together).any(axis=1).sum())
+        is_trainable = self._is_trainable(first < lengths, starts, stored)
+        kept = np.repeat(is_trainable, self._group_size)
+        self.dropped = int(np.sum(~is_trainable))
+        self.truncated = int(is_cut[kept].reshape(-1, self._group_size).any(axis=1).sum())
         self.lengths = lengths[kept]
         self._starts = starts[kept]
         self._stored_lengths = stored[kept]
 
         sizes = self._sizes()
         places = _assign_rows(sizes, seq_len, in_order) if pack else np.arange(len(sizes))
-        places = np.repeat(places, self._together)
+        places = np.repeat(places, self._group_size)
         # Row r holds the examples _by_row[_row_bounds[r] : _row_bounds[r + 1]].
         self._by_row = np.argsort(places, kind="stable")
         self._row_bounds = np.concatenate([[0], np.cumsum(np.bincount(places))])
@@ -253,10 +249,8 @@ class PackedExamples:
         return len(self._row_bounds) - 1
 
     def take(self, indices: Sequence[int], rows: Container[int] | None = None) -> PackedBatch:
-        batch = blank_rows(len(indices), self.seq_len)
-        for row, index in enumerate(indices):
-            if rows is not None and row not in rows:
-                continue
+        batch = _blank_rows(len(indices), self.seq_len)
+        for row, index in _own_rows(indices, rows):
             filled = 0
             for member in self._by_row[self._row_bounds[index] : self._row_bounds[index + 1]]:
                 start, length = self._starts[member], self.lengths[member]
@@ -275,12 +269,12 @@ class PackedExamples:
     @property
     def first_length(self) -> int:
         """The tokens of the record that the first row starts with."""
-        return int(self.lengths[: self._together].sum())
+        return int(self.lengths[: self._group_size].sum())
 
     def _truncated(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.minimum(lengths, self.seq_len)
 
-    def _is_useful(
+    def _is_trainable(
         self, has_reply: NDArray[np.bool_], starts: NDArray[np.int64], lengths: NDArray[np.int64]
     ) -> NDArray[np.bool_]:
         return has_reply
@@ -297,8 +291,8 @@ class PackedPairs(PackedExamples):
     """
 
     unit = "pairs"
-    lack = "no two different answers"
-    _together = 2
+    drop_reason = "no two different answers"
+    _group_size = 2
 
     def __init__(self, documents: Selection, seq_len: int, **options: Any):
         super().__init__(documents, seq_len, **options)
@@ -311,15 +305,15 @@ class PackedPairs(PackedExamples):
         others = lengths.reshape(-1, 2)[:, ::-1].ravel()
         return np.minimum(lengths, np.maximum(self.seq_len // 2, self.seq_len - others))
 
-    def _is_useful(
+    def _is_trainable(
         self, has_reply: NDArray[np.bool_], starts: NDArray[np.int64], lengths: NDArray[np.int64]
     ) -> NDArray[np.bool_]:
         ids = np.asarray(self._ids)
-        is_useful = has_reply[::2] & has_reply[1::2]
+        is_trainable = has_reply[::2] & has_reply[1::2]
         for pair in np.flatnonzero(lengths[::2] == lengths[1::2]):
             chosen, rejected = (ids[starts[i] :][: lengths[i]] for i in (2 * pair, 2 * pair + 1))
-            is_useful[pair] &= not np.array_equal(chosen, rejected)
-        return is_useful
+            is_trainable[pair] &= not np.array_equal(chosen, rejected)
+        return is_trainable
 
     def _sizes(self) -> NDArray[np.int64]:
         return np.maximum(pair_lengths(self.lengths), -(-self.seq_len // MAX_PAIRS))
@@ -330,14 +324,20 @@ def pair_lengths(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     return lengths[::2] + lengths[1::2]
 
 
-def blank_rows(count: int, seq_len: int) -> PackedBatch:
+def _blank_rows(count: int, seq_len: int) -> PackedBatch:
     """A batch of padding."""
     shape = (count, seq_len)
     return PackedBatch(np.zeros(shape, np.int32), np.zeros(shape, bool), np.zeros(shape, np.int32))
 
 
-def _resized(array: NDArray[np.generic], sequences: int) -> NDArray:  # type: ignore[type-arg]
-    return np.pad(array[:sequences], [(0, max(sequences - len(array), 0)), (0, 0)])
+def _resized(batch: AnyBatch, sequences: int) -> list[NDArray[Any]]:
+    added = max(sequences - len(batch.tokens), 0)
+    return [np.pad(array[:sequences], [(0, added), (0, 0)]) for array in batch]
+
+
+def _own_rows(indices: Sequence[int], rows: Container[int] | None) -> Iterator[tuple[int, int]]:
+    """The position in the batch, and the index in the dataset, of each row that a host holds."""
+    return ((row, index) for row, index in enumerate(indices) if rows is None or row in rows)
 
 
 def _first_supervised(
@@ -397,8 +397,7 @@ class Mixture:
     def source_of(self, drawn: int) -> tuple[int, int]:
         """The part that supplies the row after `drawn` others, and how many it has supplied.
 
-        Parts are interleaved deterministically, so even a short run gets the shares that it asked
-        for.
+        Parts are interleaved deterministically, so the shares hold even in a short run.
         """
         for index, share in enumerate(self._conditional_shares):
             before, after = (int(count * share + Fraction(1, 2)) for count in (drawn, drawn + 1))
@@ -408,10 +407,8 @@ class Mixture:
         raise AssertionError("the last part takes every draw that is left")
 
     def take(self, indices: Sequence[int], rows: Container[int] | None = None) -> AnyBatch:
-        batch = blank_rows(len(indices), self.seq_len)
-        for row, index in enumerate(indices):
-            if rows is not None and row not in rows:
-                continue
+        batch = _blank_rows(len(indices), self.seq_len)
+        for row, index in _own_rows(indices, rows):
             part = bisect.bisect_right(self.offsets, index) - 1
             own = self.parts[part].take([index - self.offsets[part]])
             batch.tokens[row], batch.supervised[row] = own.tokens, own.supervised

@@ -1,6 +1,5 @@
 """The tokenizers: a model's own, or `passthrough` for data that is token ids already."""
 
-import hashlib
 import importlib.metadata
 import logging
 import os
@@ -56,7 +55,7 @@ class PretrainedTokenizer:
     @cached_property
     def fingerprint(self) -> str:
         """Part of the token cache's key. It changes whenever the ids might."""
-        contents = {name: hashlib.sha256(data).hexdigest() for name, data in self._files.items()}
+        contents = files.content_digests(self._files)
         versions = [importlib.metadata.version(name) for name in ("transformers", "tokenizers")]
         return files.digest(contents, versions, self._add_eos, self._version)
 
@@ -93,7 +92,7 @@ class PretrainedTokenizer:
         """Each conversation's examples and their supervised spans. `as_text` uses no template."""
         if self._backend is None:
             raise documents[0].error("a conversation needs a tokenizer that has a tokenizer.json.")
-        return (self._text_encoder if as_text else self._chat_encoder).encode(documents)
+        return self._chat_encoder.encode(documents, as_text=as_text)
 
     def prompt(
         self, prompt: str | list[Message], system: str | None = None, chat: bool | None = None
@@ -170,17 +169,8 @@ class PretrainedTokenizer:
 
     @cached_property
     def _chat_encoder(self) -> ChatEncoder:
-        return self._encoder(as_text=False)
-
-    @cached_property
-    def _text_encoder(self) -> ChatEncoder:
-        return self._encoder(as_text=True)
-
-    def _encoder(self, *, as_text: bool) -> ChatEncoder:
         eos = self._eos if self._add_eos else None
-        return ChatEncoder(
-            self._tokenizer, self._backend, eos, version=self._version, as_text=as_text
-        )
+        return ChatEncoder(self._tokenizer, self._backend, eos, self._version)
 
     @cached_property
     def _backend(self) -> Any:
@@ -204,12 +194,10 @@ class PretrainedTokenizer:
         ):
             files.write_files(Path(folder), self._files)
             try:
-                tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             except Exception as error:  # The tokenizers library raises nothing more exact.
-                raise InputError(
-                    f"The tokenizer's files don't load: {first_line(error)}"
-                ) from error
-        return tokenizer
+                cause = first_line(error)
+                raise InputError(f"The tokenizer's files don't load: {cause}") from error
 
     @cached_property
     def _eos(self) -> int | None:

@@ -177,7 +177,7 @@ def _shard_names(folder: Path, form: str) -> list[str]:
 
 
 def _locate_on_hub(reference: str) -> Path:
-    from huggingface_hub import constants, errors
+    from huggingface_hub import errors
 
     # Look before downloading, so that a download that fails midway doesn't count as cached.
     config = _cached(reference, CONFIG) or _cached(reference, ADAPTER_CONFIG)
@@ -187,15 +187,11 @@ def _locate_on_hub(reference: str) -> Path:
         except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
             raise
         except Exception as error:  # Some versions of the client let their HTTP library's through.
-            if is_bare_404(error) and (folder := _fetch_by_name(reference)):
+            if _is_bare_404(error) and (folder := _fetch_by_name(reference)):
                 return folder
             if config is None:
                 raise
-            # The client would have used a complete cache, so this one may lack a file, such as the
-            # chat template. Training without it must be the user's explicit choice.
-            if not constants.HF_HUB_OFFLINE:
-                raise incomplete_cache_error(reference, error) from error
-            log.warning("Using what the cache has of %s, which may be only part.", reference)
+            allow_partial_cache(reference, error)
             return config.parent
 
 
@@ -236,7 +232,7 @@ def _download(reference: str, name: str) -> bool:
         try:
             hf_hub_download(repo, name, revision=revision or None)
         except errors.LocalEntryNotFoundError as error:
-            if is_bare_404(error):
+            if _is_bare_404(error):
                 return False
             raise
         except errors.EntryNotFoundError:
@@ -278,17 +274,29 @@ def explain_error(error: BaseException, *, writing: bool = False) -> str:
     return f"the hub answered {status} ({_STATUS_NAMES[status]}).{_server_message(error)}\n{remedy}"
 
 
-def is_bare_404(error: Exception) -> bool:
+def _is_bare_404(error: Exception) -> bool:
     """A 404 without the hub's error code, as mirrors send. The client reports it as an outage."""
     return error.__cause__ is not None and _status(error.__cause__) == 404
 
 
-def incomplete_cache_error(reference: str, error: Exception) -> InputError:
-    """For a cache left incomplete by a failed download, or by a program that needed fewer files."""
-    return InputError(
-        f"The cache may hold only part of {reference}, and the rest could not be downloaded: "
-        f"{explain_error(error)}\nTo use what the cache has, set HF_HUB_OFFLINE=1."
-    )
+def is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
+
+
+def allow_partial_cache(reference: str, error: Exception) -> None:
+    """Warn that the cache may lack files if HF_HUB_OFFLINE is set, and otherwise raise.
+
+    A failed download may have left out a shard or the chat template, and so may a program that
+    needed fewer files. Training without them must be the user's explicit choice.
+    """
+    if not is_offline():
+        raise InputError(
+            f"The cache may hold only part of {reference}, and the rest could not be downloaded: "
+            f"{explain_error(error)}\nTo use what the cache has, set HF_HUB_OFFLINE=1."
+        ) from error
+    log.warning("Using what the cache has of %s, which may be only part.", reference)
 
 
 @contextmanager
@@ -303,7 +311,7 @@ def explaining_errors(reference: str, subject: str, kind: str = "model") -> Iter
 
 
 def _explanation(error: Exception, reference: str, subject: str, kind: str) -> str:
-    from huggingface_hub import constants, errors
+    from huggingface_hub import errors
 
     repo, _, revision = reference.partition("@")
     if isinstance(error, errors.GatedRepoError):
@@ -320,7 +328,7 @@ def _explanation(error: Exception, reference: str, subject: str, kind: str) -> s
             "For a private model, set HF_TOKEN."
         )
     offline = "the hub client is offline. Unset HF_HUB_OFFLINE."
-    why = offline if constants.HF_HUB_OFFLINE else explain_error(error)
+    why = offline if is_offline() else explain_error(error)
     return f"{subject} is not in the hub cache, and could not be downloaded: {why}"
 
 

@@ -24,10 +24,10 @@ _STEPS_AVERAGED = 50
 
 
 class Meter:
-    """A bar with `columns` beside it, for the length of a `with` block."""
+    """A bar up to `total` with `columns` beside it, for the length of a `with` block."""
 
     def __init__(
-        self, *columns: progress.ProgressColumn, transient: bool = False, is_shown: bool = True
+        self, total: int, *columns: progress.ProgressColumn, transient: bool, is_shown: bool = True
     ):
         has_widgets = in_notebook() and find_spec("ipywidgets") is not None  # rich draws in one.
         self._bar = progress.Progress(
@@ -41,6 +41,8 @@ class Meter:
             redirect_stdout=not has_widgets,
             redirect_stderr=not has_widgets,
         )
+        self._task = self._bar.add_task("", total=total)
+        self._total = total
         self._is_shown = is_shown
         self._last_line = self._last_redraw = time.monotonic()
 
@@ -52,8 +54,8 @@ class Meter:
         if not self._bar.disable:
             self._bar.stop()
 
-    def _update(self, task: progress.TaskID, **fields: Any) -> None:
-        self._bar.update(task, **fields)
+    def _update(self, **fields: Any) -> None:
+        self._bar.update(self._task, **fields)
         now = time.monotonic()
         if not self._bar.live.auto_refresh and now - self._last_redraw >= _SECONDS_BETWEEN_REDRAWS:
             self._last_redraw = now
@@ -69,10 +71,10 @@ class Meter:
 
 class ReadingProgress(Meter):
     def __init__(self, paths: Sequence[Path]):
-        super().__init__(progress.DownloadColumn(), progress.TimeRemainingColumn(), transient=True)
         self._paths, self._sizes = paths, [path.stat().st_size for path in paths]
-        self._total, self._before = max(sum(self._sizes), 1), 0
-        self._task = self._bar.add_task("", total=self._total)
+        columns = progress.DownloadColumn(), progress.TimeRemainingColumn()
+        super().__init__(max(sum(self._sizes), 1), *columns, transient=True)
+        self._before = 0
 
     def each(self) -> Iterator[Path]:
         for path, size in zip(self._paths, self._sizes, strict=True):
@@ -82,11 +84,10 @@ class ReadingProgress(Meter):
     def show(self, done: int) -> None:
         """`done` counts the bytes of the file that `each` gave last."""
         done += self._before
-        self._update(self._task, completed=done)
+        self._update(completed=done)
         if self._is_line_due():
-            log.info(
-                "Tokenized %d%% of %s MB.", 100 * done / self._total, f"{self._total / 1e6:,.0f}"
-            )
+            megabytes = f"{self._total / 1e6:,.0f}"
+            log.info("Tokenized %d%% of %s MB.", 100 * done / self._total, megabytes)
 
 
 class CountingProgress(Meter):
@@ -94,12 +95,11 @@ class CountingProgress(Meter):
 
     def __init__(self, line: str, total: int, *, is_shown: bool = True):
         columns = progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
-        super().__init__(*columns, transient=True, is_shown=is_shown)
-        self._line, self._total = line, total
-        self._task = self._bar.add_task("", total=total)
+        super().__init__(total, *columns, transient=True, is_shown=is_shown)
+        self._line = line
 
     def show(self, done: int) -> None:
-        self._update(self._task, completed=done)
+        self._update(completed=done)
         if self._is_line_due():
             log.info(self._line, done, self._total)
 
@@ -107,11 +107,10 @@ class CountingProgress(Meter):
 class Progress(Meter):
     def __init__(self, first_step: int, steps: int, *, is_shown: bool = True):
         columns = progress.MofNCompleteColumn(), progress.TextColumn("{task.description}")
-        super().__init__(*columns, is_shown=is_shown)
-        self._steps = steps
+        super().__init__(steps, *columns, transient=False, is_shown=is_shown)
         # Ends of recent steps. The first step's start is left out, since that step compiles.
         self._times: deque[float] = deque(maxlen=_STEPS_AVERAGED)
-        self._task = self._bar.add_task("compiling", total=steps, completed=first_step)
+        self._bar.update(self._task, description="compiling", completed=first_step)
 
     def show(self, metrics: Mapping[str, Any]) -> None:
         step, now = metrics["step"], time.monotonic()
@@ -124,7 +123,7 @@ class Progress(Meter):
             status += f", {metrics['mfu']:.1%} MFU"
         if len(self._times) > 1:
             pace = (now - self._times[0]) / (len(self._times) - 1)
-            status += f", {timedelta(seconds=round(pace * (self._steps - step)))} left"
-        self._update(self._task, completed=step, description=status)
-        if self._is_line_due(regardless=len(self._times) == 1 or step == self._steps):
-            log.info("Step %d/%d: %s", step, self._steps, status)
+            status += f", {timedelta(seconds=round(pace * (self._total - step)))} left"
+        self._update(completed=step, description=status)
+        if self._is_line_due(regardless=len(self._times) == 1 or step == self._total):
+            log.info("Step %d/%d: %s", step, self._total, status)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof.checkpoint.manifest import CHECKPOINT_NAME
-from jaxproof.checkpoint.store import WEIGHTS_PREFIX, compare_arrays, format_differences
+from jaxproof.checkpoint.store import WEIGHTS_PREFIX, check_arrays_fit
 from jaxproof.config.schema import Config
 from jaxproof.convert import adapters, layout
 from jaxproof.convert.assets import ModelAssets
@@ -33,13 +33,7 @@ from jaxproof.io.storage import Location
 from jaxproof.io.validation import refuse_problems
 from jaxproof.io.yaml_files import read_yaml
 from jaxproof.levanter import models
-from jaxproof.levanter.models import (
-    GPT2_TOKENIZER,
-    METADATA,
-    is_padded,
-    model_conflicts,
-    shape_conflicts,
-)
+from jaxproof.levanter.models import GPT2_TOKENIZER, METADATA, is_padded
 from jaxproof.levanter.tensors import Arrays, Tensors, holds_arrays
 from jaxproof.models import dropout
 
@@ -106,8 +100,8 @@ def open_init_from(config: Config, named: Callable[[], ModelAssets | None]) -> M
 def check_stated_model(config: Config, assets: ModelAssets) -> None:
     """Raise if the architecture that a Levanter YAML states is not that of the weights."""
     if config.levanter:
-        origin = config.train.init_from or config.model
-        found = model_conflicts(config.levanter, assets.hf_config, origin, config.model_overrides)
+        origin, overrides = config.train.init_from or config.model, config.model_overrides
+        found = models.model_conflicts(config.levanter, assets.hf_config, origin, overrides)
         refuse_problems("The config", found)
 
 
@@ -175,8 +169,8 @@ def _open(folder: Path, document: Mapping[str, Any], yaml: object) -> ModelSourc
         raise InputError(listing(title, [problem]))
     vocab_size = models.vocab_size(document, yaml) or tensors.vocab_size
     hf_config = parse_config(stated | {"vocab_size": vocab_size}, origin)
-    problems = shape_conflicts(hf_config.architecture(), tensors.sizes(), tensors.vocab_size, given)
-    if problems:
+    model = hf_config.architecture()
+    if problems := models.shape_conflicts(model, tensors.sizes(), tensors.vocab_size, given):
         raise InputError(listing(title, problems))
 
     weights = _weights(hf_config, tensors, origin, given)
@@ -191,17 +185,17 @@ def _config_json(
     document: Mapping[str, Any], yaml: object, family: str
 ) -> tuple[dict[str, Any], object]:
     """The config.json that Levanter built the model from, and where it is written."""
-    base = document.get("initialize_from_hf")
+    base, given = document.get("initialize_from_hf"), models.model_section(document, yaml)
     if base and document.get("use_hf_model_config"):
         if not isinstance(base, str):
-            base = models.model_section(document, yaml).get("reference_checkpoint")
+            base = given.get("reference_checkpoint")
         if not isinstance(base, str):
             raise InputError(
                 f"{yaml} has use_hf_model_config, so initialize_from_hf should name the model."
             )
         stated, origin = read_json(hub.locate(base) / hub.CONFIG), f"the {hub.CONFIG} of {base}"
     else:
-        stated, origin = models.parse_model(document, yaml, family).to_config(), str(yaml)
+        stated, origin = models.parse_model(given, yaml, family).to_config(), str(yaml)
     scaling = stated.get("rope_scaling") or stated.get("rope_parameters")
     if isinstance(scaling, dict) and "yarn" in (scaling.get("rope_type"), scaling.get("type")):
         raise InputError(
@@ -309,10 +303,7 @@ class _TrainState:
             name: jax.ShapeDtypeStruct(array.shape, wanted.get(name, array).dtype)
             for name, array in arrays.items()
         }
-        if mismatches := compare_arrays(wanted, found):
-            raise InputError(
-                f"{self.folder} doesn't fit this run:\n{format_differences(mismatches)}"
-            )
+        check_arrays_fit(wanted, found, self.folder)
         return {name: _placed(array, wanted[name]) for name, array in arrays.items()}
 
 

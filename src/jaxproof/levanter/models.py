@@ -182,10 +182,9 @@ def model_section(document: Mapping[str, Any], origin: object) -> dict[str, Any]
 
 
 def parse_model(
-    document: Mapping[str, Any], origin: object, default_type: str = "gpt2"
+    given: Mapping[str, Any], origin: object, default_type: str = "gpt2"
 ) -> Gpt2Model | LlamaModel:
     """The `model` section. With no `type`, Levanter once took GPT-2 and now takes Llama."""
-    given = model_section(document, origin)
     kind = given.get("type", default_type)
     if not isinstance(kind, str) or kind not in MODELS:
         known = ", ".join(MODELS)
@@ -199,7 +198,7 @@ def parse_stated(given: Mapping[str, Any], origin: object) -> Gpt2Model | LlamaM
     """A `model` section for weights that exist, so that it need not say what type they are."""
     kind = given.get("type") or implied_type(given)
     like = "llama" if isinstance(kind, str) and kind in LLAMA_LIKE else kind
-    return parse_model({"model": {**given, "type": like}}, origin)
+    return parse_model({**given, "type": like}, origin)
 
 
 def implied_type(given: Mapping[str, Any], default: str = "gpt2") -> str:
@@ -257,7 +256,7 @@ def model_conflicts(
 def shape_conflicts(
     model: Architecture, found: Mapping[str, float], rows: int, given: Mapping[str, Any]
 ) -> list[str]:
-    """Like `conflicts`, for a checkpoint with the sizes `found` and an embedding of `rows`.
+    """Like `model_conflicts`, for a checkpoint with the sizes `found` and an embedding of `rows`.
 
     Here the YAML is the only account of `model`, so the defaults of what it leaves out count too.
     """

@@ -174,7 +174,7 @@ def _parsed(
     try:
         if has_weights:
             return models.parse_stated(stated, "model")
-        return models.parse_model({"model": stated}, "model")
+        return models.parse_model(stated, "model")
     except ProblemsError as error:
         # A wrong sequence length has been reported already, as it was copied.
         found = [

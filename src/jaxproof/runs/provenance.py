@@ -59,13 +59,9 @@ def environment_info(sharding: "Sharding", find_cell: Callable[[], str | None]) 
 
 def record_segment(path: Location, first_step: int, facts: Mapping[str, Any]) -> None:
     """Add an entry for this start or resume."""
-    segment = gather_facts(
-        first_step=lambda: first_step,
-        date=lambda: datetime.now(UTC).isoformat(timespec="seconds"),
-        directory=lambda: str(Path.cwd()),
-        states=dict,
-    )
-    _update(path, lambda segments: segments.append({**segment, **facts}))
+    date = datetime.now(UTC).isoformat(timespec="seconds")
+    began = {"first_step": first_step, "date": date, "directory": _or_none(os.getcwd)}
+    _update(path, lambda segments: segments.append({**began, "states": {}, **facts}))
 
 
 def record_state(path: Location, step: int, digest: str | None) -> None:
@@ -92,7 +88,9 @@ def record_resumed(path: Location, checkpoint: Checkpoint) -> None:
 def read(path: Location) -> list[Segment]:
     """The recorded segments, or none if the file is missing or malformed."""
     try:
-        return _read_segments(path)
+        segments = files.read_versioned(path, FORMAT)["stretches"]
+        state_digests(segments)  # Raises if they are malformed.
+        return segments if all(isinstance(each["first_step"], int) for each in segments) else []
     except BucketError:  # An outage must not be mistaken for a run with no history.
         raise
     except Exception:
@@ -131,14 +129,6 @@ def working_directory(run: Location, segment: Segment) -> Path:
 def gather_facts(**facts: Callable[[], Any]) -> dict[str, Any]:
     """Call each function for its value. One that raises gives None."""
     return {name: _or_none(read) for name, read in facts.items()}
-
-
-def _read_segments(path: Location) -> list[Segment]:
-    segments = files.read_versioned(path, FORMAT)["stretches"]
-    if not all(isinstance(each["first_step"], int) for each in segments):
-        raise ValueError("a segment has no first step")
-    state_digests(segments)  # Raises if they are malformed.
-    return segments
 
 
 def _update(path: Location, change: Callable[[list[Segment]], None]) -> None:

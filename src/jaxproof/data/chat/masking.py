@@ -31,17 +31,13 @@ class ChatExample(NamedTuple):
 class ChatEncoder:
     """Renders conversations, tokenizes the text, and maps the replies' characters to tokens.
 
-    `version` is `data.version`. With 1, a stored run gets the ids and masks that it had. With
-    `as_text`, a reply follows its prompt directly, as if the model had no template.
+    `version` is `data.version`. With 1, a stored run gets the ids and masks that it had.
     """
 
-    def __init__(
-        self, tokenizer: Any, backend: Any, eos: int | None, *, version: int, as_text: bool = False
-    ):
+    def __init__(self, tokenizer: Any, backend: Any, eos: int | None, version: int):
         self._tokenizer = tokenizer
         self._backend = backend
         self._eos = eos
-        self._has_no_template = as_text or not tokenizer.chat_template
         self._version = version
         self._bos = tokenizer.bos_token_id
         added = tuple(sorted(filter(str.strip, tokenizer.get_added_vocab())))
@@ -49,9 +45,12 @@ class ChatEncoder:
             json.dumps(tokenizer.special_tokens_map), added, version
         )
 
-    def encode(self, documents: Sequence[Document]) -> list[list[ChatExample]]:
-        """Each conversation's examples. Keys that go unread are added to its `unused`."""
-        if self._has_no_template:
+    def encode(self, documents: Sequence[Document], *, as_text: bool) -> list[list[ChatExample]]:
+        """Each conversation's examples. Keys that go unread are added to its `unused`.
+
+        With `as_text`, a reply follows its prompt directly, as if the model had no template.
+        """
+        if as_text or not self._tokenizer.chat_template:
             rendered = [[_without_template(document)] for document in documents]
         else:
             rendered = self._render(documents)
@@ -102,9 +101,8 @@ class ChatEncoder:
             ) from error
 
     def _encode_group(self, group: list[RenderedExample]) -> list[ChatExample]:
-        # A template writes the special tokens itself.
         texts = [each.text for each in group]
-        encodings = self._backend.encode_batch(texts, add_special_tokens=self._has_no_template)
+        encodings = self._backend.encode_batch(texts, add_special_tokens=group[0].is_plain)
         return list(map(self._example_from, group, encodings))
 
     def _example_from(self, rendered: RenderedExample, encoding: Any) -> ChatExample:
@@ -113,13 +111,13 @@ class ChatEncoder:
         if self._version > 1:
             ids, spans = self._retokenize_at_prompts(rendered, encoding, ChatExample(ids, spans))
         start, end = spans[-1]
-        if self._has_no_template and end:
+        if rendered.is_plain and end:
             end = len(ids)  # With whatever the tokenizer puts after a text.
         # Without a supervised stop token, the model would never learn to end its turn.
         if end and rendered.needs_eos and self._eos not in (None, ids[end - 1]):
             ids[end:] = [self._eos]
             end += 1
-        if self._has_no_template and self._version > 1 and ids[:2] == [self._bos] * 2:
+        if rendered.is_plain and self._version > 1 and ids[:2] == [self._bos] * 2:
             ids = ids[1:]  # The prompt's text had a BOS of its own.
             start, end = max(start - 1, 0), end - 1
         return ChatExample(ids, [*spans[:-1], (start, end)])
@@ -131,7 +129,7 @@ class ChatEncoder:
 
         At inference the prompt is tokenized alone, so the model would never see such a token.
         """
-        text, replies, _ = rendered
+        text, replies, _, is_plain = rendered
         cuts = [
             start
             for (start, _), (first, _) in zip(replies, whole.replies, strict=True)
@@ -143,9 +141,7 @@ class ChatEncoder:
         spans: list[tuple[int, int]] = []
         for left, right in pairwise([0, *cuts, len(text)]):
             piece = text[left:right]
-            encoded = self._backend.encode(
-                piece, add_special_tokens=self._has_no_template and not left
-            )
+            encoded = self._backend.encode(piece, add_special_tokens=is_plain and not left)
             for start, end in replies[len(spans) : bisect_right(replies, (right,))]:
                 first, last = _token_span(encoded, piece, start - left, end - left)
                 spans.append((len(ids) + first, len(ids) + last))
@@ -173,7 +169,7 @@ def _without_template(document: Document) -> RenderedExample:
         )
     document.unused += ("chat_template_kwargs",) if chat.template_kwargs else ()
     text = chat.prompt + chat.messages[-1]["content"]
-    return RenderedExample(text, [(len(chat.prompt), len(text))], needs_eos=True)
+    return RenderedExample(text, [(len(chat.prompt), len(text))], needs_eos=True, is_plain=True)
 
 
 def _token_span(encoding: Any, text: str, start: int, end: int) -> tuple[int, int]:

@@ -55,6 +55,7 @@ class RenderedExample(NamedTuple):
     text: str
     replies: list[CharSpan]  # Where each starts and ends, with its end-of-turn token.
     needs_eos: bool = False  # No added token ends the last reply.
+    is_plain: bool = False  # No template wrote it, so the tokenizer adds its special tokens.
 
 
 class _Turn(NamedTuple):
