@@ -92,7 +92,7 @@ def test_pieces_give_the_ids_of_the_whole(kind):
 @pytest.mark.parametrize("kind", KINDS[:-1])
 @pytest.mark.parametrize("run", ["a", "1", " ", "the cat "])
 def test_a_long_run_is_never_tokenized_whole(kind, run, monkeypatch):
-    monkeypatch.delattr(tokenizers, "_grown")
+    monkeypatch.delattr(tokenizers, "_extended")
     backend, whole = trained(kind), "So " + run * 3000
     parts = list(encode_in_windows(backend, [whole]))
     assert len(parts) > 4

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class BackgroundSaver:
-    """Leaving the `with` block waits for the save in flight, unless the user won't wait."""
+    """Leaving the `with` block waits for the save in flight. After Ctrl-C, it aborts that save."""
 
     def __init__(self, hosts: Hosts):
         self.hosts = hosts
@@ -64,15 +64,15 @@ class BackgroundSaver:
 
     def copy_to_host(self, shards: dict[str, Shards]) -> bool:
         """The next step reuses the state's buffers. Returns whether every host had room to copy."""
-        is_tight = 2 * sum(each.nbytes for each in shards.values()) > spare_memory()
-        if any(self.hosts.gather(is_tight)):
+        lacks_memory = 2 * sum(each.nbytes for each in shards.values()) > spare_memory()
+        if any(self.hosts.gather(lacks_memory)):
             log.info("There is no memory for a copy of the state, so steps wait for the save.")
             return False
         shards.update({name: each.detached() for name, each in shards.items()})
         return True
 
     def check_not_abandoned(self) -> None:
-        """For a write to call between its arrays."""
+        """A write calls this before each file, so that it can be aborted."""
         if self._is_abandoned:
             raise JaxproofError("it was interrupted")
 

@@ -89,12 +89,12 @@ def build_on_leader(build: Callable[[], Path], hosts: Hosts) -> Path:
     """
     folder = home() / hosts.lead(lambda: build().name)
     has_copy = hosts.is_leader or _is_intact(folder)  # `build` has checked its own.
-    # Hosts that share a disk take turns, so only the first of them is sent anything.
+    # Of the hosts that share a disk, only the one that gets the lock is sent a copy.
     while not all(hosts.gather(has_copy)):
         with explain_full_disk(home(), "JAXPROOF_CACHE"), ExitStack() as stack:
             stage = None
-            has_turn = not has_copy and stack.enter_context(_lock_if_free(folder))
-            if has_turn and not _is_intact(folder):
+            has_lock = not has_copy and stack.enter_context(_lock_if_free(folder))
+            if has_lock and not _is_intact(folder):
                 log.info("Receiving the token cache from host 0.")
                 stage = stack.enter_context(files.staged(folder))
             _send(folder, stage, hosts)

@@ -219,7 +219,7 @@ def _name(source: DataSource) -> str:
 
 @dataclass(frozen=True)
 class TextSpan:
-    """A stretch of an example's text that is all in the loss, or all out of it."""
+    """A span of an example's text that is all in the loss, or all out of it."""
 
     text: str
     supervised: bool
@@ -232,7 +232,7 @@ class SourceStats:
     path: list[str]
     share: float | None  # Of the rows that training draws. Validation reads every row once.
     kind: str
-    documents: int  # With those that are too long to keep, and without the blank.
+    documents: int  # Including those that are too long to keep, but not blank ones.
     text_units: list[str]  # What a document is, in its files of plain text.
     split: int  # Conversations that became several examples.
     examples: int  # A document or a pair is one, unless it was split.
@@ -316,17 +316,17 @@ def _example(tokenizer: Tokenizer, part: SourceRows) -> list[TextSpan]:
     batch = rows.take([0])
     length = rows.first_length if isinstance(rows, PackedExamples) else rows.lengths[0]
     ids = batch.tokens[0, :length].tolist()
-    stretches = []
+    spans = []
     shown = ""
     end = 0
     for supervised, run in itertools.groupby(batch.supervised[0, :length].tolist()):
         end += len(list(run))
-        # Decoded apart, a stretch could lose its leading space, or half of a character.
+        # Decoded apart, a span could lose its leading space, or half of a character.
         if isinstance(tokenizer, PretrainedTokenizer):
             text = tokenizer.spell(ids[:end])
             text = text.rstrip("\ufffd") if end < length else text
         else:
             text = " ".join(map(str, ids[:end]))
-        stretches.append(TextSpan(text[len(shown) :], supervised))
+        spans.append(TextSpan(text[len(shown) :], supervised))
         shown = text
-    return stretches
+    return spans

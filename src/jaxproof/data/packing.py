@@ -56,7 +56,7 @@ class Selection:
         return int(self.lengths.sum())
 
     def read(self, start: int, length: int) -> NDArray[np.int32]:
-        """A stretch of the selected documents, as if they alone were laid end to end."""
+        """A span of the selected documents, as if they alone were laid end to end."""
         if isinstance(self.chosen, slice):
             return self.tokens.ids[start : start + length]
         places = np.arange(start, start + length)
@@ -169,7 +169,7 @@ class TextWindows:
             exact = documents.ends[documents.lengths == seq_len]
             cuts = np.union1d(cuts, np.concatenate([exact - seq_len, exact]))
 
-        # Each stretch between two cuts is divided evenly, from its own start.
+        # Each span between two cuts is divided evenly, from its own start.
         counts = -(-np.diff(cuts) // seq_len)
         places = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         starts = np.repeat(cuts[:-1], counts) + places * seq_len

@@ -74,7 +74,7 @@ class PretrainedTokenizer:
         if self._backend is None:
             yield from self.encode([replace(document, content="".join(document.pieces()))])
             return
-        before, after = self._special_affixes
+        before, after = self._added_around_text
         parts = encode_in_windows(self._backend, document.pieces())
         try:
             # Each part is held back until the next arrives, since the last one gets the EOS.
@@ -123,7 +123,7 @@ class PretrainedTokenizer:
         )
 
     def spell(self, ids: list[int]) -> str:
-        """As `decode`, but with the special tokens."""
+        """Like `decode`, but keeps the special tokens."""
         return self._tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
     def size(self) -> int:
@@ -142,21 +142,21 @@ class PretrainedTokenizer:
     def _without_double_bos(self, ids: list[int]) -> list[int]:
         """Text that was already rendered by a chat template has a BOS of its own."""
         is_doubled = len(ids) > 1 and ids[0] == ids[1]
-        if is_doubled and self._version > 1 and self._special_affixes[0] == ids[:1]:
+        if is_doubled and self._version > 1 and self._added_around_text[0] == ids[:1]:
             del ids[0]
         return ids
 
     def _with_eos(self, ids: list[int]) -> list[int]:
         """End with one EOS, whether the text, the tokenizer or neither has put it there."""
         is_doubled = len(ids) > 1 and ids[-1] == ids[-2]
-        if is_doubled and self._version > 1 and self._special_affixes[1] == ids[-1:]:
+        if is_doubled and self._version > 1 and self._added_around_text[1] == ids[-1:]:
             del ids[-1]
         if self._add_eos and self._eos is not None and ids[-1:] != [self._eos]:
             ids.append(self._eos)
         return ids
 
     @cached_property
-    def _special_affixes(self) -> tuple[list[int], list[int]]:
+    def _added_around_text(self) -> tuple[list[int], list[int]]:
         """The special tokens that the tokenizer puts before a text, and those it puts after."""
         if self._backend is None:
             probe = self._tokenizer("a", return_special_tokens_mask=True)
@@ -215,7 +215,7 @@ def encode_in_windows(backend: Any, pieces: Iterable[str]) -> Iterator[list[int]
 
     A tokenizer needs over 100 bytes for each character that it is given. So the text is tokenized
     in overlapping windows, and two are joined where both have the same tokens at the same
-    positions. Neither window's edge affects that stretch, so the whole text has those tokens too.
+    positions. Neither window's edge affects that span, so the whole text has those tokens too.
     """
     windows = _windows(backend, pieces)
     left = next(windows)
@@ -226,12 +226,12 @@ def encode_in_windows(backend: Any, pieces: Iterable[str]) -> Iterator[list[int]
             yield left.encoding.ids[first:last]
             left, first = right, following
         else:
-            left = _grown(backend, left, right, windows)
+            left = _extended(backend, left, right, windows)
     yield left.encoding.ids[first:]
 
 
 class _Window(NamedTuple):
-    """A stretch of the text with its tokens. Positions count from the start of the whole text."""
+    """A span of the text with its tokens. Positions count from the start of the whole text."""
 
     start: int
     text: str
@@ -310,8 +310,8 @@ def _join_point(left: _Window, right: _Window, may_split_words: bool) -> tuple[i
     return next((pair for pair in pairs if word(pair[0]) != word(pair[0] - 1)), None)
 
 
-def _grown(backend: Any, left: _Window, right: _Window, windows: Iterator[_Window]) -> _Window:
-    """`left` at twice its length or more, so that a stretch with no join takes linear time."""
+def _extended(backend: Any, left: _Window, right: _Window, windows: Iterator[_Window]) -> _Window:
+    """`left` at twice its length or more, so that a span with no join takes linear time."""
     if len(left.text) > MAX_LENGTH:
         raise ValueError(f"the tokenizer finds no break within {MAX_LENGTH:,} characters.")
     more = (window.text[_OVERLAP:] for window in islice(windows, len(left.text) // _STEP))

@@ -96,7 +96,9 @@ def _mixture(data: Keys, parts: Keys) -> None:
         if own:
             train.append({"path": own, "weight": weights[name], **formats})
         elif weights[name] > 0:
-            parts.refuse(name, "has a weight, but no train_urls or id. No cache can stand in")
+            parts.refuse(
+                name, "has a weight, but no train_urls or id. Levanter's caches aren't read"
+            )
         if held_out:
             validation.append({"path": held_out, **formats})
     data.translation.put("data.train", train or None, "data.train_weights")

@@ -54,7 +54,7 @@ _SIGNS_OF_2025 = {
     *("data.components", "data.format", "data.permutation_type"),
     "optimizer.default_weight_decay_mask",
 }
-_ONLY_THEIRS = {
+_ONLY_LEVANTERS = {
     *("trainer", "initialize_from_hf", "use_hf_model_config", "hf_save_path", "hf_save_steps"),
     *("peft_save_path", "train_seq_len", "max_train_length", "lora.r", "lora.target_modules"),
     *("data.train_urls", "data.validation_urls", "data.id", "data.configs", "data.components"),
@@ -103,7 +103,7 @@ def is_levanter_config(document: Mapping[str, Any]) -> bool:
     """Whether a YAML is Levanter's, by a vote of its keys, so that no one typo decides it."""
     fields = _fields(document)
     names_a_model = isinstance(document.get("model"), str) or "model.family" in fields
-    return len(fields & _ONLY_THEIRS) > len(fields & _ONLY_OURS) + names_a_model
+    return len(fields & _ONLY_LEVANTERS) > len(fields & _ONLY_OURS) + names_a_model
 
 
 def is_ours(field: str, value: Any) -> bool:

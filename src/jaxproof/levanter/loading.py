@@ -213,11 +213,11 @@ def _weights(
     if not is_padded(rows, tensors.vocab_size):
         rows = tensors.vocab_size  # So that `fit_weights` reports the mismatch.
     stored = list(tensors.stored(rows))
-    stored += _left_out(hf_config, given, stored)
+    stored += _disabled_weights(hf_config, given, stored)
     return fit_weights(hf_config, stored, tensors.folder, origin)
 
 
-def _left_out(
+def _disabled_weights(
     hf_config: Family, given: Mapping[str, Any], stored: list[StoredTensor]
 ) -> list[StoredTensor]:
     """The biases and norm scales that the YAML turns off, as the zeros and ones that they equal."""
@@ -304,7 +304,7 @@ class _TrainState:
             for name, array in arrays.items()
         }
         check_arrays_fit(wanted, found, self.folder)
-        return {name: _placed(array, wanted[name]) for name, array in arrays.items()}
+        return {name: _on_devices(array, wanted[name]) for name, array in arrays.items()}
 
 
 def _open_train_state(folder: Path, source: ModelSource, seed: int) -> _TrainState:
@@ -339,7 +339,7 @@ def _open_train_state(folder: Path, source: ModelSource, seed: int) -> _TrainSta
     )
 
 
-def _placed(array: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
+def _on_devices(array: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
     values = np.asarray(array, like.dtype)
     # Each shard is a copy: a CPU device would alias the host's buffer, which a step can't donate.
     placed = jax.make_array_from_callback(like.shape, like.sharding, lambda at: values[at].copy())

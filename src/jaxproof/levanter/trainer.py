@@ -185,7 +185,7 @@ _Length = Annotated[Number, Field(ge=0), AfterValidator(_is_whole_above_one)]
 def translate_optimizer(optimizer: Keys, trainer: Keys, steps: int) -> None:
     result, era = optimizer.translation, optimizer.translation.era
 
-    def holder(key: str) -> Keys:
+    def section_with(key: str) -> Keys:
         """In 2023 these keys were under `trainer`. Where both have one, `optimizer` wins."""
         if key in optimizer:
             trainer.ignore(key)
@@ -194,12 +194,12 @@ def translate_optimizer(optimizer: Keys, trainer: Keys, steps: int) -> None:
     optimizer.refuse_if_on(_REFUSED_OPTIMIZER_KEYS)
     is_lion = optimizer.take("type", Literal["adam", "lion"]) == "lion"
     result.put("optimizer.name", "lion" if is_lion else "adamw")
-    holder("learning_rate").copy("learning_rate", "optimizer.learning_rate", 6e-4)
+    section_with("learning_rate").copy("learning_rate", "optimizer.learning_rate", 6e-4)
     if is_lion:
         optimizer.ignore("epsilon")
     else:
-        holder("epsilon").copy("epsilon", "optimizer.eps", 1e-8)
-    clipping = holder("max_grad_norm")  # A null turns it off.
+        section_with("epsilon").copy("epsilon", "optimizer.eps", 1e-8)
+    clipping = section_with("max_grad_norm")  # A null turns it off.
     absent = 0.0 if "max_grad_norm" in clipping.content else 1.0
     clipping.copy("max_grad_norm", "optimizer.max_grad_norm", absent)
 
@@ -209,15 +209,15 @@ def translate_optimizer(optimizer: Keys, trainer: Keys, steps: int) -> None:
         "weight_decay": era.weight_decay,
         "min_lr_ratio": era.min_lr_ratio,
     }
-    holders = {key: holder(key) for key in era_defaults}
+    sections = {key: section_with(key) for key in era_defaults}
     if unset := [
-        f"{key} is {value}" for key, value in era_defaults.items() if key not in holders[key]
+        f"{key} is {value}" for key, value in era_defaults.items() if key not in sections[key]
     ]:
         result.notes.append(f"By default, {', '.join(unset)}.")
-    beta2 = holders["beta2"].take("beta2", Rate, era_defaults.pop("beta2"))
-    result.put("optimizer.betas", [holder("beta1").take("beta1", Rate, 0.9), beta2])
+    beta2 = sections["beta2"].take("beta2", Rate, era_defaults.pop("beta2"))
+    result.put("optimizer.betas", [section_with("beta1").take("beta1", Rate, 0.9), beta2])
     for key, default in era_defaults.items():
-        holders[key].copy(key, f"optimizer.{key}", default)
+        sections[key].copy(key, f"optimizer.{key}", default)
 
     masked = optimizer.take("default_weight_decay_mask", bool)
     decayed = era.weight_decay_on if masked is None else "projections" if masked else "all"
@@ -226,20 +226,20 @@ def translate_optimizer(optimizer: Keys, trainer: Keys, steps: int) -> None:
         result.notes.append(f"Weight decay applies to {_DECAYED[decayed]}.")
 
     warmup = _steps(optimizer, "warmup", steps, 0.01) or 0
-    if (ratio := holder("warmup_ratio").take("warmup_ratio", Rate)) is not None:
+    if (ratio := section_with("warmup_ratio").take("warmup_ratio", Rate)) is not None:
         optimizer.ignore("warmup")
         warmup = int(ratio * steps)
     result.put("optimizer.warmup_steps", warmup)
-    _schedule(holder("lr_schedule"), optimizer, steps, steps - warmup)
+    _schedule(section_with("lr_schedule"), optimizer, steps, steps - warmup)
 
 
-def _schedule(holder: Keys, optimizer: Keys, steps: int, after_warmup: int) -> None:
+def _schedule(section: Keys, optimizer: Keys, steps: int, after_warmup: int) -> None:
     result = optimizer.translation
-    if isinstance(holder.content.get("lr_schedule"), dict):
-        shape = holder.section("lr_schedule").take("type", _Schedule, "cosine")
-        holder.section("lr_schedule").take("exponent", Literal[1])
+    if isinstance(section.content.get("lr_schedule"), dict):
+        shape = section.section("lr_schedule").take("type", _Schedule, "cosine")
+        section.section("lr_schedule").take("exponent", Literal[1])
     else:
-        shape = holder.take("lr_schedule", _Schedule, "cosine")
+        shape = section.take("lr_schedule", _Schedule, "cosine")
     result.put("optimizer.schedule", shape)
     if shape == "constant":
         optimizer.ignore("decay")

@@ -310,8 +310,7 @@ def _contains(text: str, part: str) -> bool:
 def _completion(reply: Any, context: list[Any], is_cell: bool) -> list[Any]:
     """The turns of a completion, without the prompt's turns if it repeats them.
 
-    A string is parsed as messages only if `is_cell`. Otherwise it is an answer that happens to be
-    JSON.
+    A string is parsed as messages only if `is_cell`. Otherwise JSON is just the answer's text.
     """
     as_reply = [{"role": "assistant", "content": reply}]
     if not holds_messages(reply) or (isinstance(reply, str) and not is_cell):

@@ -63,17 +63,17 @@ class _Turn(NamedTuple):
 
     prompt: str
     completion: str
-    # As history, Qwen 3's template drops an empty <think> block. That loses nothing of the reply.
-    shortened: str
+    # Without its empty <think> block, which Qwen 3's template drops from earlier turns.
+    as_history: str
 
-    def alone(self) -> tuple[str, CharSpan]:
+    def own_example(self) -> tuple[str, CharSpan]:
         text = self.prompt + self.completion
         return text, (len(self.prompt), len(text))
 
     def span_in(self, text: str, start: int = 0) -> CharSpan | None:
         """Where the reply is, if the text from `start` on is this turn."""
         end = start + len(self.prompt)
-        for completion in (self.completion, self.shortened):
+        for completion in (self.completion, self.as_history):
             if text.startswith(completion, end) and text.startswith(self.prompt, start):
                 return end, end + len(completion)
         return None
@@ -106,7 +106,7 @@ def _renderer(
 
 
 class _Renderer:
-    """One template, and what is worth remembering from one conversation to the next."""
+    """One template, with caches that last from one conversation to the next."""
 
     def __init__(self, template: ChatTemplate, version: int):
         self.template = template
@@ -220,13 +220,13 @@ class _ChatLayout:
         self._tools = chat.tools
         self._replies = chat.replies
         self._whole = template.render(self._messages, chat.tools)
-        self._incomplete = self._check_context()
+        self._missing_from_context = self._check_context()
 
     def examples(self) -> list[RenderedExample]:
         """The fewest examples that hold every reply once, in the order of the conversation."""
         *earlier, last = self._replies
         turn = self._turn(self._messages[:last], last)
-        whole, span = turn.alone()
+        whole, span = turn.own_example()
         if found := turn.span_in(self._whole):
             whole, span = self._whole, found
         if len(earlier) > _FEW_REPLIES:
@@ -244,7 +244,7 @@ class _ChatLayout:
                     spans.insert(0, found)
                     break
             else:
-                text, span = turn.alone()
+                text, span = turn.own_example()
                 examples.append((text, [span]))
                 if sum(len(text) for text, _ in examples) > _MAX_CHARACTERS:
                     raise _too_long("too many characters", _MAX_CHARACTERS)
@@ -303,7 +303,7 @@ class _ChatLayout:
         else:
             completion = self._realigned(context, message)
         reasoning = parts.reasoning_and_answer(message)[0]
-        is_dropped = reply in self._incomplete and self._drops_reasoning(context, reply)
+        is_dropped = reply in self._missing_from_context and self._drops_reasoning(context, reply)
         opening, closing = self._template.reasoning_tags
         is_opened, is_closed = (prompt.rstrip().endswith(t.strip()) for t in (opening, closing))
         if reasoning and is_closed:

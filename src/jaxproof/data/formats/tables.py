@@ -1,5 +1,4 @@
-"""Reads CSV and TSV. The `csv` module splits the rows, and this one finds the header and the
-quoting.
+"""Reads CSV and TSV. The `csv` module splits rows, and this one finds the header and the quoting.
 
 Spreadsheets and CSV libraries quote cells. Most scripts that write a TSV or one column do not, and
 if their files are parsed as quoted, two stray quotes merge all the rows between them into one cell.

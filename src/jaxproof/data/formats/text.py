@@ -50,16 +50,16 @@ def read(source: DataFile, unit: TextUnit) -> Iterator[Document]:
 def detect_unit(source: DataFile) -> TextUnit:
     """`file` if the lines are continuous text, and `line` if each is a document of its own."""
     stride = 1 + source.path.stat().st_size // (_SAMPLED_BLOCKS * CHUNK)
-    sampled = running = 0
+    sampled = continuous = 0
     for number, lines in enumerate(source.line_blocks()):
         if number == 0 and lines[0].startswith(_CODE_OPENINGS):
             return "file"
         if number % stride == 0:
             size = sum(map(len, lines))
             sampled += size
-            running += size * _runs_on(lines)
+            continuous += size * _is_continuous(lines)
     # Less than half is enough, since `file` loses none of the text and `line` loses its newlines.
-    return "file" if 3 * running > sampled else "line"
+    return "file" if 3 * continuous > sampled else "line"
 
 
 def _read_lines(source: DataFile) -> Iterator[Document]:
@@ -104,7 +104,7 @@ def _pieces(source: DataFile) -> Iterator[str]:
         yield ("\n" if number else "") + "\n".join(lines)
 
 
-def _runs_on(block: list[str]) -> bool:
+def _is_continuous(block: list[str]) -> bool:
     """Whether these lines are continuous text: prose, verse, Markdown, code or dialogue."""
     groups = [list(group) for filled, group in groupby(map(str.rstrip, block), bool) if filled]
     lines = [line for group in groups for line in group]
