@@ -50,8 +50,8 @@ def test_damage_is_noticed_and_named(saved, name, damage):
 
 
 def test_a_newer_format_is_refused(saved):
-    edit_json(FOLDER / "manifest.json", format=4, digest="of another kind")
-    with pytest.raises(InputError, match="has format 4"):
+    edit_json(FOLDER / "manifest.json", format=5, digest="of another kind")
+    with pytest.raises(InputError, match="has format 5"):
         Checkpoint(FOLDER)
 
 

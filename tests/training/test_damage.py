@@ -34,7 +34,7 @@ DAMAGE = {
     "swapped": (CHUNK, swap),
     "the model's config": ("model/config.json", lambda path: edit_json(path, rope_theta=5)),
     "the manifest": ("manifest.json", flip),
-    "the format's number": ("manifest.json", lambda path: edit_json(path, format=4)),
+    "the format's number": ("manifest.json", lambda path: edit_json(path, format=5)),
 }
 
 

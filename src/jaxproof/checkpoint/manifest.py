@@ -17,6 +17,7 @@ from jaxproof.io.storage import Location
 FORMAT = 1
 ADAPTER_FORMAT = 2  # A LoRA adapter, without its base model's weights.
 EXTENDED_ADAPTER_FORMAT = 3  # An adapter that also trains whole modules or token embeddings.
+QUANTIZED_ADAPTER_FORMAT = 4  # Either kind of adapter, on a base that is held in NF4.
 NAME = "manifest.json"
 ARRAYS = "arrays"
 
@@ -64,7 +65,7 @@ def read(folder: Location, name: str = NAME) -> dict[str, Any]:
     is_intact = stated == files.digest(manifest)
     # A newer format may compute its digest differently, and must never be set aside as damaged.
     # But if the digest matches with the expected number put back, the number itself is corrupt.
-    is_newer = isinstance(found_format, int) and found_format > EXTENDED_ADAPTER_FORMAT
+    is_newer = isinstance(found_format, int) and found_format > QUANTIZED_ADAPTER_FORMAT
     if is_intact or (is_newer and stated != files.digest(manifest | {"format": expected_format})):
         files.check_format(manifest, expected_format, folder / name)
     if not is_intact:
@@ -81,4 +82,6 @@ def _format(record: Any) -> int:
     """The oldest format that can express `record`, so that as many versions as possible read it."""
     if not isinstance(record, Mapping) or "base" not in record:
         return FORMAT
+    if record.get("quantizes_base"):
+        return QUANTIZED_ADAPTER_FORMAT
     return EXTENDED_ADAPTER_FORMAT if record.get("extends_base") else ADAPTER_FORMAT

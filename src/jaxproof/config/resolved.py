@@ -19,6 +19,7 @@ _RESOLVED_ONCE = {
     "optimizer.learning_rate": None,
     "lora.trainable_token_indices": None,
     "lora.final_token": "auto",
+    "lora.quantize": None,
 }
 # What a run did before each of these settings existed.
 _IMPLIED: dict[str, dict[str, Any]] = {
@@ -30,6 +31,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
         "modules_to_save": [],
         "trainable_token_indices": [],
         "final_token": None,
+        "quantize": None,
     },
 }
 _IMPLIED_FOR_A_SOURCE = {"text_unit": None, "columns": None}

@@ -427,6 +427,10 @@ class LoraConfig(Record):
     dropout: Rate = 0.0
     """Dropout on each adapter's input."""
 
+    quantize: Literal["nf4"] | None = None
+    """`nf4` holds the base's projections in 4 bits, which is [QLoRA](training.md#qlora). If unset,
+    that is done only for a pre-quantized model, or an adapter that was trained so."""
+
     modules_to_save: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list)
     """Embeddings and norms to train in full, by PEFT's names, such as `[embed_tokens, lm_head]`."""
 
@@ -650,9 +654,12 @@ class Config(Record):
         return config
 
     def recorded(self) -> dict[str, Any]:
-        """The settings as a run stores them. Plain SFT has no `objective` key."""
+        """As a run stores them. Plain SFT has no `objective`, and plain LoRA no `quantize`."""
         implied = {"objective"} if self.objective == ObjectiveConfig() else set()
-        return without_credentials(self.model_dump(mode="json", exclude={"hosts", *implied}))
+        settings = self.model_dump(mode="json", exclude={"hosts", *implied})
+        if self.lora and not self.lora.quantize:
+            del settings["lora"]["quantize"]
+        return without_credentials(settings)
 
     @field_validator("objective")
     @classmethod

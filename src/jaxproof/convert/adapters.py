@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxproof.config.schema import LoraConfig
-from jaxproof.convert import layout, tensors
+from jaxproof.convert import layout, nf4, tensors
 from jaxproof.convert.bases import BaseReference
 from jaxproof.convert.families.base import Family
 from jaxproof.io import files
@@ -34,7 +34,8 @@ class Adapter:
 
     def digest(self) -> str:
         """Identifies the adapted model: these weights, on that base."""
-        return files.digest(weights_digest(iter(self.weights.items())), self.base.digest)
+        held_as = [self.lora.quantize] if self.lora.quantize else []
+        return files.digest(weights_digest(iter(self.weights.items())), self.base.digest, *held_as)
 
     def completed(self, base: HostWeights) -> HostWeights:
         """Its weights. Saved modules and token rows that it lacks start as copies from `base`."""
@@ -93,7 +94,7 @@ def weights_digest(weights: HostWeights) -> str:
 
     entries = {}
     with ThreadPoolExecutor(tensors.READER_THREADS) as pool:
-        for name, weight in weights:
+        for name, weight in nf4.packed(weights):
             entries[name] = pool.submit(entry, name, weight)
             # What is in memory whole, as an embedding will be, is hashed before more is read.
             if not (isinstance(weight, tensors.LazyArray) and name.startswith("blocks.")):
@@ -117,6 +118,7 @@ def lora_from_config(config: LoraConfig, hf_config: Family) -> Lora:
         dropout=config.dropout,
         saved=choose_saved(hf_config, config.modules_to_save),
         tokens=tuple(config.trainable_token_indices or ()),
+        quantize=config.quantize,
     )
 
 
@@ -125,8 +127,7 @@ def linear_links(hf_config: Family) -> dict[Target, layout.TensorLink]:
     return {
         tuple(name.removesuffix(".weight") for name in link.weights): link
         for link in layout.tensor_links(hf_config)
-        if link.stacked and len(link.tensor_shape) == 2 and not link.output_axis
-        if not any(name.endswith("mlp.router.weight") for name in link.weights)
+        if link.is_projection and not link.output_axis
     }
 
 

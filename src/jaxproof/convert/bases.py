@@ -4,7 +4,7 @@ Nothing here imports JAX or NumPy: the host that launches a container reads this
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -15,6 +15,7 @@ from jaxproof.io.validation import Record, validate
 NOTES = hub.ADAPTER_NOTES
 """The file beside an exported adapter that holds what PEFT's config has no place for."""
 NOTES_FORMAT = 1
+QUANTIZED_NOTES_FORMAT = 2  # A reader that ignored `quantize` would give another model.
 
 _OWN_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
@@ -57,6 +58,7 @@ class AdapterNotes(BaseModel):
 
     base: BaseReference = BaseReference()  # Without its name, which is in PEFT's config.
     config: dict[str, Any] | None = None  # The adapted model's config.json.
+    quantize: Literal["nf4"] | None = None  # How the base was held in training.
 
 
 def is_adapter(folder: Path) -> bool:
@@ -82,4 +84,5 @@ def read_notes(folder: Path) -> AdapterNotes:
     path = folder / NOTES
     if not path.exists():
         return AdapterNotes()
-    return validate(AdapterNotes, files.read_versioned(path, NOTES_FORMAT), path)
+    notes = files.read_versioned(path, QUANTIZED_NOTES_FORMAT, NOTES_FORMAT)
+    return validate(AdapterNotes, notes, path)

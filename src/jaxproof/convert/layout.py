@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxproof.convert import mxfp4
+from jaxproof.convert import bnb_files, mxfp4
 from jaxproof.convert.families import multimodal
 from jaxproof.convert.families.base import Family, TorchModule
+from jaxproof.convert.nf4 import PackedMatrix, QuantizedWeight
 from jaxproof.convert.tensor_files import open_tensors
 from jaxproof.convert.tensors import (
     FLOAT_TYPES,
@@ -69,6 +70,23 @@ class TensorLink:
         axis, shapes = self.output_axis, list(self.weights.values())
         matrix = (sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
         return shapes[0][:axis] + (matrix[::-1] if self.transposed else matrix)
+
+    @property
+    def is_projection(self) -> bool:
+        """Whether these are matrices of the blocks, and not a router's."""
+        name, shape = next(iter(self.weights.items()))
+        is_matrix = len(shape) == 2 + self.output_axis
+        return self.stacked and is_matrix and not name.endswith("mlp.router.weight")
+
+    def is_packable(self, unquantized: int) -> bool:
+        """Whether the devices hold these in NF4, if that many of the tensors are floats."""
+        allowed = 0 if self.experts else len(self.tensors) - 1
+        return self.is_projection and unquantized <= allowed
+
+    def packed_part(self, tensor: PackedMatrix, name: str) -> PackedMatrix:
+        """One weight's rows of a quantized tensor, which is never transposed."""
+        single = replace(self, stacked=False, transposed=False)
+        return PackedMatrix(*(dict(single.to_weights([each]))[name] for each in tensor))
 
     def to_weights(self, tensors: list[NDArray[Any]]) -> Iterator[tuple[str, NDArray[Any]]]:
         """Import: split the values of `self.tensors` into our weights, and stack the layers."""
@@ -182,7 +200,8 @@ def open_weights(hf_config: Family, paths: Iterable[Path], origin: object) -> di
 
 def open_other_tensors(hf_config: Family, paths: Iterable[Path]) -> list[StoredTensor]:
     """The tensors that `open_weights` leaves out, such as a vision tower's."""
-    return [tensor for tensor in open_tensors(paths) if hf_config.passes_through(tensor.name)]
+    others = {t.name: t for t in open_tensors(paths) if hf_config.passes_through(t.name)}
+    return list(bnb_files.dequantized(others).values())
 
 
 def fit_weights(
@@ -194,6 +213,11 @@ def fit_weights(
     """
     named = list(_with_full_names(hf_config, stored))
     tensors = mxfp4.dequantized(dict(named)) if hf_config.dequantizes else dict(named)
+    if hf_config.quantization_config is not None:
+        transposed = {
+            n for link in tensor_links(hf_config) if link.transposed for n in link.tensors
+        }
+        tensors = bnb_files.dequantized(tensors, transposed)
     if hf_config.architecture().tied_embeddings:
         _merge_tied(hf_config, tensors, origin)
     problems = [
@@ -211,8 +235,10 @@ def fit_weights(
     ]
     if problems:
         raise InputError(mismatch_table(f"The weights of {origin} don't fit {config}:", problems))
-    links = _links_for(hf_config, tensors)
-    return dict(pair for link in links for pair in _lazy_weights(link, tensors))
+    weights: dict[str, LazyArray] = {}
+    for link in _links_for(hf_config, tensors):
+        weights |= _quantized_weights(link, tensors) or dict(_lazy_weights(link, tensors))
+    return weights
 
 
 def mismatch_table(title: str, problems: Sequence[str]) -> str:
@@ -247,6 +273,28 @@ def _ranges(numbers: Sequence[int]) -> str:
     runs = [[number for _, number in group] for _, group in groups]
     text = ",".join(f"{run[0]}..{run[-1]}" if run[1:] else str(run[0]) for run in runs)
     return f"{{{text}}}" if numbers[1:] else text
+
+
+def _quantized_weights(
+    link: TensorLink, tensors: Mapping[str, StoredTensor]
+) -> dict[str, LazyArray]:
+    """With the checkpoint's own codes. It is empty if the weights are to be held as floats."""
+    stored = dict(zip(link.places, (tensors[name] for name in link.tensors), strict=True))
+    floats = [place for place, each in stored.items() if not isinstance(each, bnb_files.Nf4Tensor)]
+    if not link.is_packable(len(floats)):
+        return {}
+
+    def matrix(name: str, *place: int) -> PackedMatrix | NDArray[Any]:
+        tensor = stored[place]
+        if isinstance(tensor, bnb_files.Nf4Tensor):
+            return link.packed_part(tensor.packed(), name)
+        return dict(replace(link, stacked=False).to_weights([tensor.read()]))[name]
+
+    layers = tuple(place[0] for place in floats)
+    return {
+        name: QuantizedWeight.of(link.stack + shape, partial(matrix, name), layers)
+        for name, shape in link.weights.items()
+    }
 
 
 def _lazy_weights(

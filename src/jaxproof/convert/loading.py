@@ -16,10 +16,10 @@ from jaxproof.checkpoint.retention import committed
 from jaxproof.checkpoint.store import WEIGHTS_PREFIX, Checkpoint
 from jaxproof.config.resolved import migrated
 from jaxproof.config.schema import LoraConfig
-from jaxproof.convert import adapters, peft
+from jaxproof.convert import adapters, peft, quantization
 from jaxproof.convert.adapters import Adapter, weights_digest
 from jaxproof.convert.assets import ModelAssets, fit_embeddings, with_embeddings_of
-from jaxproof.convert.bases import BaseReference, base_of_adapter, is_adapter
+from jaxproof.convert.bases import BaseReference, base_of_adapter, is_adapter, read_notes
 from jaxproof.convert.export.destinations import is_export
 from jaxproof.convert.families import config_differences, parse_sizes
 from jaxproof.convert.layout import open_other_tensors, open_weights
@@ -86,9 +86,12 @@ class ModelSource:
         return _open_base(self.adapter.base, origin).assets
 
     def base_weights(self) -> HostWeights:
-        """The base's weights, with the embeddings grown to the adapter's vocabulary if need be."""
+        """The base's weights as the adapter has them: with any grown embeddings, or quantized."""
         base = self.base()
-        return fit_embeddings(base.weights(), base.assets, self.assets)
+        weights = fit_embeddings(base.weights(), base.assets, self.assets)
+        if self.adapter is None or self.adapter.lora.quantize is None:
+            return weights
+        return quantization.quantized(base.assets.hf_config, weights)
 
     def trained_weights(self, assets: ModelAssets, *, has_lora: bool) -> HostWeights:
         """The starting values of the weights that a run with these `assets` trains."""
@@ -102,9 +105,9 @@ class ModelSource:
         adapter = self.adapter
         weights: Weights
         if adapter is None:
-            weights = sharding.place_weights(architecture, self.weights())
+            weights = quantization.place(sharding, architecture, self.weights())
         else:
-            base = sharding.place_weights(architecture, self.base_weights())
+            base = quantization.place(sharding, architecture, self.base_weights())
             axes = adapter.lora.weight_axes(architecture)
             weights = adapter.lora.attach(sharding.place(axes, iter(adapter.weights.items())), base)
         others = held_in_memory(self.other_tensors())
@@ -233,7 +236,8 @@ def _from_peft(reference: str, folder: Path) -> ModelSource:
         peft.adapted_assets(folder, base.assets),
         base.location.model_copy(update={"digest": named.digest}),
     )
-    source = _adapted(assets, adapter, reference)
+    lora = replace(adapter.lora, quantize=read_notes(folder).quantize)
+    source = _adapted(assets, replace(adapter, lora=lora), reference)
     return replace(source, revision=folder.name if hub.is_remote(reference) else None)
 
 

@@ -169,6 +169,8 @@ def write_adapter(
         "base": base.model_dump(mode="json", exclude={"name", "revision"}),
         "config": json.loads(assets.files("float32")[hub.CONFIG]),
     }
+    if lora.quantize:
+        notes |= {"format": bases.QUANTIZED_NOTES_FORMAT, "quantize": lora.quantize}
     files.write_json(folder / hub.ADAPTER_CONFIG, config)
     files.write_json(folder / bases.NOTES, notes)
     # With no config.json beside it, a tokenizer has to name its own class.

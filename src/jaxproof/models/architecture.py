@@ -377,7 +377,7 @@ class Architecture:
 
 def is_matrix(name: str) -> bool:
     """Whether a weight is a projection or an embedding, and not such as a bias or a norm."""
-    others = ("norm", "scale", "sinks", "convolution", "log_decay")
+    others = ("norm", "scale", "scales", "sinks", "convolution", "log_decay")
     return not (name.endswith(".bias") or name.removesuffix(".weight").endswith(others))
 
 

@@ -40,7 +40,7 @@ class Attention(eqx.Module):
         name = f"{group.name}.attention"
 
         def optional(part: str) -> Linear | None:
-            return Linear(weights, f"{name}.{part}") if f"{name}.{part}.weight" in weights else None
+            return Linear.if_present(weights, f"{name}.{part}")
 
         self.query = Linear(weights, f"{name}.query")
         self.gate, self.key, self.value = map(optional, ("gate", "key", "value"))

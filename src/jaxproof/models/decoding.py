@@ -81,9 +81,10 @@ class CachedDecoder:
     def __init__(
         self, architecture: Architecture, weights: Weights, precision: Precision | None = None
     ):
-        # An adapter may bring float32 embeddings, so a projection stands for the model.
+        # An adapter may bring float32 embeddings, so a projection stands for the model, if it
+        # is not quantized.
         name = next(filter(is_block_matrix, architecture.weight_axes()))
-        matrix = jnp.asarray(weights[name].array)
+        matrix = jnp.asarray(weights.get(name, weights["token_embedding.weight"]).array)
         self.architecture = architecture
         self.precision = precision or ("bfloat16" if matrix.dtype == "bfloat16" else "float32")
         self.placement = matrix.sharding  # Of everything but the weights: whole on each device.

@@ -11,6 +11,7 @@ from haliax import NamedArray
 from jax.sharding import PartitionSpec
 
 from jaxproof.compat import axis_names
+from jaxproof.io.errors import InputError
 from jaxproof.models.architecture import ExpertsSpec
 from jaxproof.models.context import ActivationSharding, AxisNames, ForwardContext
 from jaxproof.models.feed_forward import Auxiliary, activate
@@ -115,6 +116,8 @@ def _over_mesh(
     )
     sizes = {"expert": spec.experts, "mlp": spec.size, "pool": len(x)}
 
+    arrays = _with_whole_scales(arrays, context.shard.tensor)
+
     def split(*names: str) -> PartitionSpec:
         return layout({name: sizes.get(name, 1) for name in names}).spec
 
@@ -128,6 +131,17 @@ def _over_mesh(
         check_vma=False,
     )(arrays, x, gates, chosen)
     return partial_sums.sum((0, 1))
+
+
+def _with_whole_scales(arrays: Arrays, tensor: int) -> Arrays:
+    """Where tensor parallelism cuts through an NF4 block, each side needs that block's scale."""
+    if "down.scales" not in arrays:
+        return arrays
+    codes, scales = arrays["down.codes"], arrays["down.scales"]
+    if codes.shape[-1] % tensor:
+        raise InputError(f"mesh: tensor {tensor} would split the experts' pairs of 4-bit codes.")
+    copies = tensor // math.gcd(tensor, scales.shape[-1])
+    return arrays | {"down.scales": jnp.repeat(scales, copies, axis=-1)}
 
 
 def _expert(

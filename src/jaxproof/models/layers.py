@@ -15,6 +15,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxproof.compat import axis_names
 from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import KEPT, ForwardContext
+from jaxproof.models.nf4 import Nf4Matrix
 
 Weights = Mapping[str, NamedArray]
 """Arrays under the names and axes of `Architecture.weight_axes`."""
@@ -27,28 +28,35 @@ recomputed = partial(jax.checkpoint, prevent_cse=False)
 class Linear(eqx.Module):
     """A projection, with a bias and a LoRA adapter if `weights` has them."""
 
-    weight: NamedArray  # [outputs, inputs]
+    weight: NamedArray | Nf4Matrix  # [outputs, inputs]
     bias: NamedArray | None
     lora_a: NamedArray | None  # [rank, inputs]
     lora_b: NamedArray | None  # [outputs, rank], already multiplied by alpha / rank.
     name: str = eqx.field(static=True)
 
     def __init__(self, weights: Weights, name: str):
-        self.weight = weights[f"{name}.weight"]
+        self.weight = Nf4Matrix.if_present(weights, name) or weights[f"{name}.weight"]
         self.bias = weights.get(f"{name}.bias")
         self.lora_a = weights.get(f"{name}.lora_a")
         self.lora_b = weights.get(f"{name}.lora_b")
         self.name = name
 
+    @classmethod
+    def if_present(cls, weights: Weights, name: str) -> Self | None:
+        is_present = f"{name}.weight" in weights or Nf4Matrix.if_present(weights, name)
+        return cls(weights, name) if is_present else None
+
     def __call__(self, x: NamedArray, context: ForwardContext) -> NamedArray:
-        outputs, _ = axis_names(self.weight)
-        y = context.matmul(x, self.weight, ("batch", "position", outputs))
+        if isinstance(self.weight, Nf4Matrix):
+            y = self.weight.project(x, context)
+        else:
+            y = context.matmul(x, self.weight, ("batch", "position", axis_names(self.weight)[0]))
         if self.lora_a is not None and self.lora_b is not None:
             # As in PEFT, adapters that read the same input have different dropout masks.
             own_context = context.fold_in(zlib.crc32(self.name.encode()))
             dropped = own_context.dropout(x, context.lora_dropout)
             low_rank = context.matmul(dropped, self.lora_a, ("batch", "position", "rank"))
-            y = y + context.matmul(_kept(low_rank), self.lora_b, ("batch", "position", outputs))
+            y = y + context.matmul(_kept(low_rank), self.lora_b, axis_names(y))
         if self.bias is not None:
             y = hax.named(_add_bias(y.array, self.bias.array), y.axes)
         return _kept(y)

@@ -3,6 +3,7 @@
 import math
 import zlib
 from dataclasses import dataclass
+from typing import Literal
 
 import haliax as hax
 import jax.numpy as jnp
@@ -29,6 +30,7 @@ class Lora:
     dropout: float = 0.0  # On the input of each A.
     saved: tuple[str, ...] = ()  # PEFT's `modules_to_save`: weights that are trained in full.
     tokens: tuple[int, ...] = ()  # PEFT's `trainable_token_indices`: trained rows of embeddings.
+    quantize: Literal["nf4"] | None = None  # QLoRA: how the base's projections are held.
 
     @property
     def scale(self) -> float:

@@ -10,6 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import equinox as eqx
 import haliax as hax
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,9 @@ def over_layers(
         # Outside a loop, XLA would merge the recomputation with the forward pass if we let it.
         apply = jax.checkpoint(apply, policy=policy, prevent_cse=context.unroll)
     if not context.unroll:
-        return _scan_groups(apply, order, x, stacks)
+        stacks, whole = _partition(stacks)
+        applies = {name: partial(_with_whole, apply, whole[name]) for name in stacks}
+        return _scan_groups(applies, order, x, stacks)
 
     traced_once = jax.jit(apply)
     layers = {name: iter(unstack(stack)) for name, stack in stacks.items()}
@@ -51,14 +54,25 @@ def over_layers(
 
 def unstack(stacked: Any, split: Callable[[Any], Any] = jnp.unstack) -> list[Any]:
     """From a tree of arrays whose first axis is `layer` to a tree for each layer."""
+    stacked, whole = _partition(stacked)
     leaves, structure = jax.tree.flatten(stacked, is_leaf=is_named_array)
     # The gradient of `unstack` is one concatenation. That of indexing is a sum of padded arrays.
     pieces = [[hax.named(x, leaf.axes[1:]) for x in split(leaf.array)] for leaf in leaves]
-    return [jax.tree.unflatten(structure, layer) for layer in zip(*pieces, strict=True)]
+    layers = (jax.tree.unflatten(structure, layer) for layer in zip(*pieces, strict=True))
+    return [eqx.combine(layer, whole, is_leaf=is_named_array) for layer in layers]
+
+
+def _partition(tree: Any) -> tuple[Any, Any]:
+    """The arrays that have a `layer` axis, and those that every layer is given whole."""
+    return eqx.partition(tree, lambda leaf: "layer" in axis_names(leaf), is_leaf=is_named_array)
+
+
+def _with_whole(apply: _Apply, whole: Any, x: NamedArray, layer: Any) -> tuple[NamedArray, Any]:
+    return apply(x, eqx.combine(layer, whole, is_leaf=is_named_array))
 
 
 def _scan_groups(
-    apply: _Apply, order: list[str], x: NamedArray, stacks: _Stacks
+    applies: Mapping[str, _Apply], order: list[str], x: NamedArray, stacks: _Stacks
 ) -> tuple[NamedArray, _Stacks]:
     """A loop for each run of one group's layers, within a loop over any cycle that `order` has."""
     count = len(order)
@@ -71,7 +85,7 @@ def _scan_groups(
             name: _map(partial(hax.unflatten_axis, axis="layer", new_axes=axes[name]), stack)
             for name, stack in stacks.items()
         }
-        x, by_cycle = _scan(partial(_scan_groups, apply, order[:period]), x, cycles)
+        x, by_cycle = _scan(partial(_scan_groups, applies, order[:period]), x, cycles)
         return x, _map(lambda each: each.flatten_axes(("cycle", "layer"), "layer"), by_cycle)
 
     done = dict.fromkeys(stacks, 0)
@@ -79,7 +93,7 @@ def _scan_groups(
     for name, run in groupby(order):
         start, done[name] = done[name], done[name] + len(list(run))
         x, output = _scan(
-            apply, x, _map(itemgetter(("layer", slice(start, done[name]))), stacks[name])
+            applies[name], x, _map(itemgetter(("layer", slice(start, done[name]))), stacks[name])
         )
         outputs[name].append(output)
     return x, _joined(hax.concatenate, outputs)

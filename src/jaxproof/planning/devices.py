@@ -84,6 +84,8 @@ DEVICES = (
            GpuSpec((8, 9), 58, 1536, 100, 48, 2.04, 300)),
     Device("A10G", "NVIDIA A10G", 23028 * _MIB, 70,
            GpuSpec((8, 6), 80, 1536, 100, 6, 1.695, 600)),
+    Device("RTX 3060", "NVIDIA GeForce RTX 3060", 12 * _GIB, 25.5,
+           GpuSpec((8, 6), 28, 1536, 100, 2, 1.777, 360)),
     Device("RTX 3090", "(NVIDIA )?GeForce RTX 3090", 24 * _GIB, 71,
            GpuSpec((8, 6), 82, 1536, 100, 6, 1.695, 936)),
     Device("RTX 4090", "NVIDIA GeForce RTX 4090", 24564 * _MIB, 165.2,

@@ -48,6 +48,7 @@ def remedies(
         "mixed precision": _mixed_precision,
         "more devices": _more_devices,
         "only LoRA adapters are trained": _lora if lora else lambda _: (),
+        "QLoRA, so the frozen base takes 4 bits a weight": _qlora if lora else lambda _: (),
         "an optimizer with almost no state, which needs its own learning rate": _adafactor,
         "shorter sequences": _shorter_sequences,
         "a larger device": _larger_device,
@@ -154,6 +155,14 @@ def _lora(workload: Workload) -> _Candidates:
     config = workload.config
     if config.lora is None and not config.model_overrides and config.train.init_from is None:
         yield from _variants(workload, "--lora.rank 16", {"lora": LoraConfig(rank=16)})
+
+
+def _qlora(workload: Workload) -> _Candidates:
+    config = workload.config
+    can_adapt = config.lora or not (config.model_overrides or config.train.init_from)
+    if can_adapt and not workload.step.quantized:
+        lora = (config.lora or LoraConfig()).model_copy(update={"quantize": "nf4"})
+        yield from _variants(workload, "--lora.quantize nf4", {"lora": lora})
 
 
 def _adafactor(workload: Workload) -> _Candidates:

@@ -17,6 +17,7 @@ from jaxproof import compat
 from jaxproof.config.schema import Config
 from jaxproof.convert.adapters import lora_from_config
 from jaxproof.convert.families.base import Family
+from jaxproof.convert.quantization import expected_in_nf4
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io.errors import InputError
 from jaxproof.io.hardware import processor_features
@@ -64,6 +65,7 @@ class Workload:
     sharding: Sharding  # Fitted to the model.
     capacity: int  # Bytes, counted as in `Memory`.
     build_step: Callable[..., Step]  # As `Step.from_config`. The planner only picks its sizes.
+    stored_base: Family | None = None  # LoRA's base as it is stored, which may be pre-quantized.
     packed: bool = False  # Whether a row holds several examples, which attention keeps apart.
 
     @property
@@ -103,6 +105,7 @@ class Workload:
             micro_batch_size=1,
             rematerialize=True,
             lora=lora_from_config(config.lora, self.hf_config) if config.lora else None,
+            quantized=self._quantized(),
             attention=attention.expected_kernel(train.attention, spec),
         )
         for size, rematerialize in self._candidates():
@@ -138,6 +141,11 @@ class Workload:
     def with_micro_batch(self, size: int | str, rematerialize: bool | str) -> Self:
         """The two are set together, since one that is `auto` would move with the other."""
         return self.changed({"train.micro_batch_size": size, "train.rematerialize": rematerialize})
+
+    def _quantized(self) -> tuple[tuple[str, int], ...]:
+        lora, base = self.config.lora, self.stored_base or self.hf_config
+        is_quantized = lora is not None and (lora.quantize or base.quantization_config)
+        return tuple(expected_in_nf4(base).items()) if is_quantized else ()
 
     def _candidates(self) -> list[tuple[int, Rematerialization]]:
         """Each micro-batch size and `rematerialize` that the config allows, the fastest first."""

@@ -147,6 +147,8 @@ class Checkpointer(BackgroundSaver):
             record["base"] = job.base.model_dump(mode="json")
         if lora and (lora.saved or lora.tokens):
             record["extends_base"] = True
+        if lora and lora.quantize:
+            record["quantizes_base"] = True
         if job.reference is not None:
             record["reference"] = job.reference.weights_digest
         if losses := sample_losses_of(job.step.objective):

@@ -16,6 +16,7 @@ from jaxproof.config.resolved import (
     with_stored_values,
 )
 from jaxproof.config.schema import DATA_VERSION, Config
+from jaxproof.convert import quantization
 from jaxproof.convert.adapters import Adapter, lora_from_config, weights_digest
 from jaxproof.convert.assets import ModelAssets
 from jaxproof.convert.bases import BaseReference
@@ -119,15 +120,11 @@ class Job:
     @cached_property
     def frozen(self) -> Weights | None:
         """With LoRA, the base's weights on the devices. They are read on first use."""
-        template = self.step.frozen_template
-        if template is None:
+        step = self.step
+        if step.lora is None:
             return None
-        weights = (
-            (name, np.asarray(weight, template[name].dtype))
-            for name, weight in self.source.base_weights()
-            if name in template
-        )
-        return self.step.sharding.place_weights(self.step.architecture, weights)
+        weights = (pair for pair in self.source.base_weights() if pair[0] not in step.lora.saved)
+        return quantization.place(step.sharding, step.architecture, weights, step.frozen_dtype)
 
     @cached_property
     def _local_rows(self) -> set[int]:
@@ -155,6 +152,7 @@ def prepare(
         config = with_stored_values(config, resumed.record["config"])
         source = model_init.resumed_source(resumed, config)
         assets = source.assets
+    config, stored_base = model_init.with_quantization(config, source)
     if config.lora:  # A wrong module name should not wait for the data to be tokenized.
         lora_from_config(config.lora, assets.hf_config)
     objective_from_config(config.objective)  # Nor should a mistake in the user's function.
@@ -163,6 +161,7 @@ def prepare(
     workload = Workload(
         config=config,
         hf_config=assets.hf_config,
+        stored_base=stored_base,
         sharding=sharding.fitted(assets.architecture, config.mesh),
         capacity=min(hosts.gather(capacity_of(device))),
         build_step=Step.from_config,

@@ -109,6 +109,18 @@ def adopt_template(assets: ModelAssets, template: str | None) -> ModelAssets:
         raise InputError(f"data.chat_template: {template} is not UTF-8 text.") from None
 
 
+def with_quantization(config: Config, source: ModelSource) -> tuple[Config, Family]:
+    """`config` with `lora.quantize` resolved, and the config.json of what would be the base.
+
+    A pre-quantized base stays in NF4, and so does one that an adapter was trained on in NF4.
+    """
+    base = (source.base_assets() if config.lora else source.assets).hf_config
+    was_quantized = source.adapter is not None and source.adapter.lora.quantize
+    if config.lora and (base.quantization_config or was_quantized):
+        config = config.changed({"lora.quantize": "nf4"})
+    return config, base
+
+
 def lora_settings(lora: Lora, hf_config: Family) -> dict[str, Any]:
     """The settings that give the adapter its shape and scale, each spelled in one way."""
     has_rows = bool(lora.row_tables(hf_config.architecture()))
@@ -135,6 +147,12 @@ def with_adapter(
     if lora is None:
         if source.adapter is not None:
             log.info("The adapter is merged into its base, and every weight is trained.")
+        elif source.assets.hf_config.quantization_config:
+            log.warning(
+                "%s is stored in 4 bits. Without `lora`, every weight is dequantized and trained "
+                "in float32. The unquantized model is a better start, for the same memory.",
+                config.model,
+            )
         return source
     if source.adapter is not None:
         stored = source.adapter.lora

@@ -106,6 +106,9 @@ def load_state(job: Job) -> TrainState:
     if lora is not None and job.frozen:  # This reads the base, and so checks it.
         trainable = sum(weight.size for weight in state.weights.values())
         log.info("LoRA trains %s parameters, and leaves %s as it is.", f"{trainable:,}", job.base)
+        if lora.quantize:
+            size = oom.gibibytes(sum(weight.array.nbytes for weight in job.frozen.values()))
+            log.info("With its projections in NF4, the base takes %s.", size)
         if tokens := lora.trainable_token_indices:
             log.info("It trains the embeddings of the tokens %s.", reprlib.repr(tokens))
         if lora.final_token is not None:

@@ -19,7 +19,7 @@ from haliax import NamedArray
 from jaxproof.config.schema import Config
 from jaxproof.data.packing import MAX_PAIRS, AnyBatch
 from jaxproof.distributed.sharding import Sharding
-from jaxproof.models import dropout
+from jaxproof.models import dropout, nf4
 from jaxproof.models.architecture import Architecture, Axes, is_block_matrix, is_matrix
 from jaxproof.models.compilation import CompilerOptions, compiler_options
 from jaxproof.models.context import DtypePolicy, ForwardContext, Precision, Rematerialization
@@ -58,6 +58,8 @@ class Step:
     deterministic: bool = True
     micro_batch_size: int  # On each replica.
     lora: Lora | None = None
+    # With QLoRA, the weights that are in NF4, each with the number of its layers that are not.
+    quantized: tuple[tuple[str, int], ...] = ()
     attention: KernelName = PORTABLE_KERNEL
     objective: Objective = NextTokenLoss()  # noqa: RUF009 (it is frozen)
 
@@ -94,16 +96,21 @@ class Step:
 
     @property
     def frozen_template(self) -> Weights | None:
-        """The same for LoRA's base. Its matrices are held in the dtype of their matmuls."""
+        """The same for LoRA's base."""
         if self.lora is None:
             return None
-        return {
-            name: self.sharding.weight_template(
-                axes, self.precision if is_matrix(name) else np.float32
-            )
-            for name, axes in self.architecture.weight_axes().items()
-            if name not in self.lora.saved
-        }
+        quantized = dict(self.quantized)
+        layouts: dict[str, tuple[Axes, str | None]] = {}
+        for name, axes in self.architecture.weight_axes().items():
+            if name in quantized:
+                layouts |= nf4.part_layouts(name, axes, quantized[name], self.frozen_dtype(name))
+            elif name not in self.lora.saved:
+                layouts[name] = (axes, self.frozen_dtype(name))
+        return {name: self.sharding.weight_template(*each) for name, each in layouts.items()}
+
+    def frozen_dtype(self, name: str) -> Precision:
+        """The base's matrices are held in the dtype of their matmuls, unless they are quantized."""
+        return self.precision if is_matrix(name) else "float32"
 
     def complete(self, weights: Weights, frozen: Weights | None) -> Weights:
         """From the weights that are trained to all those of the model."""

@@ -66,7 +66,8 @@ def planned_workload(
 def workload_on(config: Config, machine: Machine | None, *, on_cpu: bool = False) -> Workload:
     """From the config and the model's config.json alone."""
     unread = {"data.tokenizer": tokenizer_for_vocab_size(config), "data.chat_template": None}
-    _, assets = model_init.starting_point(config.changed(unread))
+    source, assets = model_init.starting_point(config.changed(unread))
+    config, stored_base = model_init.with_quantization(config, source)
     architecture = assets.architecture
     problems = seq_len_problems("data.seq_len", config.data.seq_len or 0, architecture)
     refuse_problems("The config", list(problems))
@@ -80,6 +81,7 @@ def workload_on(config: Config, machine: Machine | None, *, on_cpu: bool = False
     return Workload(
         config=with_objective_defaults(config),
         hf_config=assets.hf_config,
+        stored_base=stored_base,
         sharding=sharding,
         capacity=capacity,
         build_step=Step.from_config,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxproof.convert import layout
+from jaxproof.convert import layout, nf4
 from jaxproof.convert.assets import ModelAssets
 from jaxproof.convert.export import destinations
 from jaxproof.convert.families.base import Family
@@ -125,7 +125,9 @@ def _merged_weights(model: Model | ModelSource) -> _WeightArrays:
 
 
 def _arrays(model: Model) -> _WeightArrays:
-    return {name: weight.array for name, weight in model.weights.items()}
+    arrays = {name: weight.array for name, weight in model.weights.items()}
+    axes = model.architecture.weight_axes()
+    return {name: nf4.unpacked(arrays, name, tuple(axes[name].values())) for name in axes}
 
 
 def _tensors(hf_config: Family, weights: _WeightArrays) -> Iterator[StoredTensor]:

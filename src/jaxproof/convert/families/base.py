@@ -64,7 +64,7 @@ class Family(BaseModel):
     default_token_ids: ClassVar[tuple[str, ...]] = ("bos_token_id", "eos_token_id")
 
     initializer_range: Positive = 0.02
-    quantization_config: None = None
+    quantization_config: dict[str, Any] | None = None  # Kept only for bitsandbytes' NF4.
     _wrapper: Wrapper | None = None
 
     @abstractmethod
@@ -80,10 +80,14 @@ class Family(BaseModel):
 
     @field_validator("quantization_config", mode="before")
     @classmethod
-    def _refuse_quantized(cls, quantization: Any) -> None:
-        method = quantization.get("quant_method") if isinstance(quantization, dict) else None
-        if quantization is not None and (method is None or method != cls.dequantizes):
-            raise ValueError("quantized weights can't be trained; use the unquantized model")
+    def _refuse_quantized(cls, quantization: Any) -> Any:
+        kind = _quantization_kind(quantization)
+        if quantization is not None and kind not in ("nf4", cls.dequantizes):
+            raise ValueError(
+                f"quantized weights ({kind}) can't be read; use the unquantized model, or one in "
+                "bitsandbytes' nf4"
+            )
+        return quantization if kind == "nf4" else None
 
     @model_validator(mode="after")
     def _refuse_unsupported(self) -> Self:
@@ -146,3 +150,10 @@ class Family(BaseModel):
     def respelled(self, config: dict[str, Any]) -> dict[str, Any]:
         """For a family whose files must spell a setting otherwise than its fields do."""
         return config
+
+
+def _quantization_kind(quantization: Any) -> str:
+    settings = quantization if isinstance(quantization, dict) else {}
+    if settings.get("load_in_4bit"):
+        return str(settings.get("bnb_4bit_quant_type", "fp4"))
+    return "8-bit" if settings.get("load_in_8bit") else str(settings.get("quant_method", "unknown"))

@@ -86,7 +86,8 @@ class Wrapper:
 
     def around(self, text: Mapping[str, Any]) -> dict[str, Any]:
         """The whole config.json, with `text` as the text model's."""
-        outer = {key: value for key, value in self.config.items() if key != "auto_map"}
+        dropped = ("auto_map", "quantization_config")  # An export has no code, and only floats.
+        outer = {key: value for key, value in self.config.items() if key not in dropped}
         outer |= {key: text[key] for key in TOKEN_IDS if outer.get(key) is not None}
         # transformers 5 reads the outer setting, and 4 the inner.
         outer[_TIED] = text[_TIED]
