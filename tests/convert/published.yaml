@@ -171,3 +171,52 @@ gpt-oss 20B:
     rope_scaling: {rope_type: yarn, factor: 32.0, beta_fast: 32.0, beta_slow: 1.0, truncate: false,
       original_max_position_embeddings: 4096},
     quantization_config: {quant_method: mxfp4}}
+Qwen3.5 0.8B:
+  parameters: 752393024
+  positions: 262144
+  config: {model_type: qwen3_5, tie_word_embeddings: true,
+    vision_config: {model_type: qwen3_5, depth: 12, hidden_size: 768, num_heads: 12},
+    text_config: {model_type: qwen3_5_text, vocab_size: 248320, hidden_size: 1024,
+      intermediate_size: 3584, num_hidden_layers: 24, num_attention_heads: 8, num_key_value_heads: 2,
+      head_dim: 256, attn_output_gate: true, full_attention_interval: 4, linear_conv_kernel_dim: 4,
+      linear_key_head_dim: 128, linear_num_key_heads: 16, linear_num_value_heads: 16,
+      linear_value_head_dim: 128, max_position_embeddings: 262144, mlp_only_layers: [],
+      mtp_num_hidden_layers: 1, mamba_ssm_dtype: float32, tie_word_embeddings: true,
+      rope_parameters: {rope_type: default, rope_theta: 10000000, partial_rotary_factor: 0.25,
+        mrope_interleaved: true, mrope_section: [11, 11, 10]}}}
+Gemma 4 E2B:
+  parameters: 4628569379
+  positions: 131072
+  config: {model_type: gemma4, tie_word_embeddings: true,
+    text_config: {model_type: gemma4_text, vocab_size: 262144, hidden_size: 1536,
+      intermediate_size: 6144, num_hidden_layers: 35, num_attention_heads: 8, num_key_value_heads: 1,
+      head_dim: 256, global_head_dim: 512, num_global_key_value_heads: null, attention_k_eq_v: false,
+      num_kv_shared_layers: 20, use_double_wide_mlp: true, hidden_size_per_layer_input: 256,
+      vocab_size_per_layer_input: 262144, enable_moe_block: false, num_experts: null,
+      top_k_experts: null, use_bidirectional_attention: null, sliding_window: 512,
+      max_position_embeddings: 131072, final_logit_softcapping: 30.0,
+      layer_types: [&s sliding_attention, *s, *s, *s, &f full_attention, *s, *s, *s, *s, *f,
+        *s, *s, *s, *s, *f, *s, *s, *s, *s, *f, *s, *s, *s, *s, *f, *s, *s, *s, *s, *f,
+        *s, *s, *s, *s, *f],
+      rope_parameters: &gemma4_rope {sliding_attention: {rope_type: default, rope_theta: 10000.0},
+        full_attention: {rope_type: proportional, rope_theta: 1000000.0,
+          partial_rotary_factor: 0.25}}}}
+Gemma 4 26B-A4B:
+  parameters: 25233141790
+  positions: 262144
+  config: {model_type: gemma4, tie_word_embeddings: true,
+    text_config: {model_type: gemma4_text, vocab_size: 262144, hidden_size: 2816,
+      intermediate_size: 2112, num_hidden_layers: 30, num_attention_heads: 16,
+      num_key_value_heads: 8, head_dim: 256, global_head_dim: 512, num_global_key_value_heads: 2,
+      attention_k_eq_v: true, hidden_size_per_layer_input: 0, enable_moe_block: true,
+      num_experts: 128, top_k_experts: 8, moe_intermediate_size: 704, sliding_window: 1024,
+      max_position_embeddings: 262144, final_logit_softcapping: 30.0, rope_parameters: *gemma4_rope}}
+Gemma 4 31B:
+  parameters: 30697345340
+  positions: 262144
+  config: {model_type: gemma4, tie_word_embeddings: true,
+    text_config: {model_type: gemma4_text, vocab_size: 262144, hidden_size: 5376,
+      intermediate_size: 21504, num_hidden_layers: 60, num_attention_heads: 32,
+      num_key_value_heads: 16, head_dim: 256, global_head_dim: 512, num_global_key_value_heads: 4,
+      attention_k_eq_v: true, hidden_size_per_layer_input: 0, sliding_window: 1024,
+      max_position_embeddings: 262144, final_logit_softcapping: 30.0, rope_parameters: *gemma4_rope}}

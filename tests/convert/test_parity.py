@@ -175,8 +175,36 @@ CASES |= {
         "vision_config": VISION,
     },
 }
+QWEN35 = {"head_dim": 8, "full_attention_interval": 2, "rms_norm_eps": 1e-3}
+QWEN35 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+QWEN35 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 6}
+GEMMA4 = {"head_dim": 8, "global_head_dim": 16, "sliding_window": 5}
+CASES |= {
+    "qwen3_5 as published": {
+        "text_config": SIZES
+        | QWEN35
+        | {"rope_parameters": YARN | {"rope_theta": 50.0, "partial_rotary_factor": 0.5}},
+        "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 2}
+        | {"out_hidden_size": 32, "patch_size": 2, "num_position_embeddings": 4},
+        "tie_word_embeddings": True,
+    },
+    "gemma4 as E2B": {
+        "text_config": SIZES
+        | GEMMA4
+        | {"num_hidden_layers": 6, "layer_types": [SLIDING, FULL] * 3, "num_kv_shared_layers": 2}
+        | {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": 37}
+        | {"use_double_wide_mlp": True, "final_logit_softcapping": 3.0},
+        "vision_config": VISION
+        | {"num_key_value_heads": 2, "head_dim": 4, "position_embedding_size": 4},
+    },
+    "gemma4_text as 31B": GEMMA4
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    | {"hidden_size_per_layer_input": 0, "use_bidirectional_attention": "vision"},
+}
+NEW_IN_VERSION_5 = ("ministral3", "qwen3_5", "gemma4")
 GENERATING = ["llama dynamic", "llama longrope with a factor", "gemma3_text scaled", "phi3 su"]
 GENERATING += ["smollm3 window", "olmo3 yarn", "ministral3 yarn", "gpt_oss defaults"]
+GENERATING += ["qwen3_5 as published", "gemma4 as E2B"]
 
 
 def answer(oracle, folder, *in_float64):
@@ -227,7 +255,9 @@ def test_the_cache_behaves_as_that_of_transformers(corpus, name):
 
 @pytest.mark.parametrize("version", [4, 5])
 def test_exports_give_the_same_logits_in_transformers(corpus, oracle, project, tmp_path, version):
-    names = [name for name in CASES if version == 5 or "ministral3" not in name]
+    names = [
+        name for name in CASES if version == 5 or not any(new in name for new in NEW_IN_VERSION_5)
+    ]
     for case in (Case(corpus / name) for name in names):
         exported = Case(tmp_path / "exports" / case.name)
         jaxproof.save(jaxproof.load(case.model), exported.model)
@@ -238,8 +268,14 @@ def test_exports_give_the_same_logits_in_transformers(corpus, oracle, project, t
 
 
 def test_peft_reads_the_adapters_of_multimodal_models_and_of_experts(corpus, oracle, tmp_path):
-    multimodal = ["gemma3 as published", "mistral3 untied"]
-    names = [*multimodal, "mixtral window", "qwen3_moe with a dense layer", "gpt_oss defaults"]
+    multimodal = ["gemma3 as published", "mistral3 untied", "qwen3_5 as published"]
+    names = [
+        *multimodal,
+        "gemma4 as E2B",
+        "mixtral window",
+        "qwen3_moe with a dense layer",
+        "gpt_oss defaults",
+    ]
     for name in names:
         source = open_source(str(Case(corpus / name).model))
         config = LoraConfig(rank=2, modules_to_save=["norm"], trainable_token_indices=[3])

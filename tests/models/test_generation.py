@@ -31,6 +31,14 @@ LONGROPE = {
 DYNAMIC = {"max_position_embeddings": 4, "rope_scaling": {"type": "dynamic", "factor": 8}}
 GEMMA2 = {"family": "gemma2", "head_dim": 4, "sliding_window": 3, "attn_logit_softcapping": 2.0}
 GEMMA3 = {"family": "gemma3_text", "head_dim": 4, "sliding_window": 3, "sliding_window_pattern": 2}
+QWEN35 = {
+    "family": "qwen3_5_text",
+    "head_dim": 8,
+    "full_attention_interval": 2,
+    "rms_norm_eps": 0.1,
+}
+QWEN35 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+QWEN35 |= {"linear_key_head_dim": 6, "linear_value_head_dim": 4}
 # One CPU runs a block at a time. Two take an accelerator's path, with one program for a token.
 ON_HOST, ONE_PROGRAM = 1, 2
 
@@ -78,8 +86,9 @@ def assert_as_whole(architecture, weights, prompts, counts, atol=3e-5, precision
         (LLAMA | GEMMA2, ON_HOST),
         (LLAMA | GEMMA3, ONE_PROGRAM),
         (LLAMA | {"family": "phi"}, ON_HOST),
+        (LLAMA | QWEN35, ON_HOST),
     ],
-    ids=["gpt2", "gemma2", "gemma3", "phi"],
+    ids=["gpt2", "gemma2", "gemma3", "phi", "qwen3_5"],
 )
 def test_neither_the_cache_nor_the_batch_changes_a_logit(sizes, devices):
     # The last row reaches the last position, and the others go on.
@@ -125,6 +134,24 @@ def test_the_cache_grows_and_a_later_prompt_reads_only_what_is_new(monkeypatch):
     for prompt, known in [(IDS[:5] + first + IDS[:3], 18), (IDS[:5] + first[:13] + [39, 39], 18)]:
         with mock.patch.object(decoder, "extend", wraps=decoder.extend) as extend:
             (new,), (logits,) = greedy(generator, [prompt], [4])
+        assert extend.call_args_list[0].args[0].start == known
+        expected = whole(architecture, weights, prompt + new)[len(prompt) - 1 : -1]
+        np.testing.assert_allclose(logits, expected, atol=3e-5)
+
+
+@pytest.mark.slow(tiny=True)
+def test_a_recurrent_state_is_reused_only_if_the_prompt_has_all_of_its_tokens():
+    architecture, weights = model(LLAMA | QWEN35, ONE_PROGRAM)
+    decoder = CachedDecoder(architecture, weights)
+    generator = Generator(decoder)
+    (reply,), _ = greedy(generator, [IDS[:5]], [6])
+    stop = next(token for token in reply[1:] if token != reply[0])
+    # An accelerator has read the stop token by the time that the host sees it.
+    stopped = [token for _, token in generator.generate([IDS[:5]], [9], Sampling(), 0, [stop])]
+    chat = IDS[:5] + stopped
+    for prompt, known in [(chat + IDS[:3], len(chat)), (chat + IDS[5:9], 0)]:
+        with mock.patch.object(decoder, "extend", wraps=decoder.extend) as extend:
+            (new,), (logits,) = greedy(generator, [prompt], [2])
         assert extend.call_args_list[0].args[0].start == known
         expected = whole(architecture, weights, prompt + new)[len(prompt) - 1 : -1]
         np.testing.assert_allclose(logits, expected, atol=3e-5)

@@ -220,9 +220,14 @@ def choose_saved(hf_config: Family, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def saved_names(hf_config: Family, saved: Sequence[str]) -> list[str]:
-    """The inverse of `choose_saved`."""
+    """The inverse of `choose_saved`.
+
+    A bare "norm" would also name DeltaNet's, or one beside a multimodal model's text model.
+    """
     modules = savable_modules(hf_config)
-    return [module.rpartition(".")[2] for module in modules if modules[module][0] in saved]
+    norms = sum(is_named(module, ["norm"]) for module in modules) + bool(hf_config.wrapper)
+    chosen = [module.split(".") for module in modules if modules[module][0] in saved]
+    return [".".join(parts[-2 if parts[-1] == "norm" and norms > 1 else -1 :]) for parts in chosen]
 
 
 def _linear_names(hf_config: Family) -> dict[Target, str]:

@@ -333,8 +333,6 @@ def _saved_config(adapter: Adapter, hf_config: Family) -> dict[str, Any]:
         stored = layout.tensor_name(hf_config, _OUTPUT).removesuffix(".weight")
         if "lm_head" in names:
             names.append(stored)
-        if hf_config.wrapper is not None:  # Mistral 3's projector has a `norm` too.
-            names = [f"language_model.{name}" if name == "norm" else name for name in names]
         config["modules_to_save"] = list(dict.fromkeys(names))
     if _saves_tied_embeddings(lora, hf_config):
         config["ensure_weight_tying"] = True

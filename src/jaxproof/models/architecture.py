@@ -279,6 +279,11 @@ class Architecture:
         specs = (group.parallel_experts or group.feed_forward for group in self.groups)
         return next((spec for spec in specs if isinstance(spec, ExpertsSpec)), None)
 
+    @property
+    def delta_net(self) -> DeltaNetSpec | None:
+        specs = (group.attention for group in self.groups)
+        return next((spec for spec in specs if isinstance(spec, DeltaNetSpec)), None)
+
     def active_size(self, axes: Axes) -> int:
         """How many of a weight's values one token uses."""
         if self.experts is not None and "expert" in axes:

@@ -87,7 +87,7 @@ class DeltaNet(eqx.Module):
             for name, taps in self.convolutions.items():
                 inputs = jnp.concatenate([before.recent[name], projected[name]], axis=1)
                 result = _causal_convolution(inputs, taps.array[:, 0], positions)
-                convolved[name] = ACTIVATIONS[self.spec.activation](result)
+                convolved[name] = ACTIVATIONS[self.spec.activation](result.astype(jnp.float32))
                 count = is_real[0].sum()  # Rows are padded on the left, so they end together.
                 recent[name] = jax.lax.dynamic_slice_in_dim(inputs, count, self.spec.taps - 1, 1)
             tokens = self._rule_inputs(projected | convolved, positions, is_real)
@@ -111,14 +111,17 @@ class DeltaNet(eqx.Module):
             x = by_head(x, spec.key_heads, spec.size)
             return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + _L2_EPS)
 
+        def rounded(x: jax.Array) -> jax.Array:
+            return jnp.moveaxis(x.astype(projected["gate"].dtype), 1, -2)
+
         def of_real_tokens(x: jax.Array) -> jax.Array:
             return jnp.moveaxis(by_head(jnp.where(is_real[..., None], x, 0), *heads), 1, -1)
 
         time_step = jax.nn.softplus(projected["time_step"] + self.time_step_offset.array)
         return DeltaInputs(
-            query=jnp.moveaxis(unit(projected["query"]) * spec.size**-0.5, 1, -2),
-            key=jnp.moveaxis(unit(projected["key"]), 1, -2),
-            value=jnp.moveaxis(by_head(projected["value"], *heads, spec.value_size), 1, -2),
+            query=rounded(unit(projected["query"]) * spec.size**-0.5),
+            key=rounded(unit(projected["key"])),
+            value=rounded(by_head(projected["value"], *heads, spec.value_size)),
             rate=of_real_tokens(jax.nn.sigmoid(projected["rate"].astype(jnp.float32))),
             log_decay=of_real_tokens(-jnp.exp(self.log_decay.array) * time_step),
             restarts=(positions == 0)[:, None, None],
@@ -142,4 +145,4 @@ def _causal_convolution(inputs: jax.Array, taps: jax.Array, positions: jax.Array
         jnp.where(positions[..., None] >= last - tap, inputs[:, tap : tap + length], 0) * weight
         for tap, weight in enumerate(taps.T)
     ]
-    return sum(terms[1:], terms[0])
+    return sum(terms[1:], terms[0]).astype(inputs.dtype)

@@ -130,7 +130,7 @@ class Generator:
         # The prompt's last token is always run, for its logits.
         common = sum(takewhile(bool, map(operator.eq, kept.tokens, rows[0][:-1])))
         # A recurrent state can't go back to an earlier token.
-        can_rewind = all(isinstance(cache, KVCache) for cache in kept.caches.values())
+        can_rewind = self._decoder.architecture.delta_net is None
         return common if can_rewind or common == len(kept.tokens) else 0, kept.caches
 
     def _outgrows_cache(self, length: int) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxproof.io.errors import first_line
 from jaxproof.io.hardware import host_memory
-from jaxproof.models.architecture import Architecture, is_matrix
+from jaxproof.models.architecture import Architecture, DeltaNetSpec, HeadsSpec, is_matrix
 from jaxproof.models.lora import Lora
 from jaxproof.planning import ahead_of_time, devices, topology
 from jaxproof.planning.ahead_of_time import BatchShape, CompiledStep
@@ -161,12 +161,13 @@ def flops_per_token(architecture: Architecture, seq_len: int, lora: Lora | None 
     projections = sum(
         architecture.active_size(axes)
         for name, axes in architecture.weight_axes().items()
-        if name.startswith("blocks.") and is_matrix(name)
+        if is_matrix(name) and not name.endswith("embedding.weight")
     )
     matrices = projections + architecture.vocab_size * architecture.embed_size
-    attended = sum(_mean_context(architecture, seq_len, n) for n in range(architecture.layers))
-    # Attention has two matmuls, for the scores and for the values, at 6 each.
-    attention = 12 * architecture.heads * architecture.head_size * attended
+    attention = 6 * sum(
+        _attention_products(architecture.heads, group.attention, layer, seq_len)
+        for layer, group in enumerate(architecture.group_of_each_layer())
+    )
     if lora is None:
         return 6 * matrices + attention
     adapters = sum(map(architecture.active_size, lora.weight_axes(architecture).values()))
@@ -182,8 +183,15 @@ def peak_tokens_per_second(step: Step, seq_len: int) -> float | None:
     return flops_per_second / flops_per_token(step.architecture, seq_len, step.lora)
 
 
-def _mean_context(architecture: Architecture, seq_len: int, layer: int) -> float:
-    """The mean number of tokens that one attends to, under a causal mask and any sliding window."""
-    window = architecture.window
+def _attention_products(
+    heads: int, spec: HeadsSpec | DeltaNetSpec, layer: int, seq_len: int
+) -> float:
+    """A token's multiplications in one layer's forward pass, beside those of the projections."""
+    if isinstance(
+        spec, DeltaNetSpec
+    ):  # The key reads the state and writes it, and the query reads.
+        return 3 * spec.value_heads * spec.size * spec.value_size
+    window = spec.window
     reach = min(seq_len, window.size) if window and layer in window.layers else seq_len
-    return reach - reach * (reach - 1) / (2 * seq_len)
+    attended = reach - reach * (reach - 1) / (2 * seq_len)  # The mean, under a causal mask.
+    return 2 * heads * spec.size * attended  # For the scores, and for the values.

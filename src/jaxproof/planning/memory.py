@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 
-from jaxproof.models.architecture import Architecture, ExpertsSpec, is_block_matrix
+from jaxproof.models.architecture import Architecture, is_block_matrix
 from jaxproof.models.kernels.choice import AttentionKernel
 from jaxproof.models.kernels.cudnn import workspace_bytes
 from jaxproof.models.kernels.cudnn_calls import score_bytes
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _RUNTIME_BYTES = 800 * 2**20  # Python, the libraries, and what the compiler leaves behind.
 _WORKING_BLOCKS = 3  # In units of what a block saves. Fitted to XLA's figures.
+_DELTA_NET_ARRAYS = 20  # Of the size of its values. Likewise.
 _ITEMSIZE = {"float32": 4, "bfloat16": 2}
 
 
@@ -122,7 +123,8 @@ def _scratch(step: Step, batch: BatchShape) -> float:
     loss = head * (itemsize * is_head_copied + 4 * is_head_trained) + (4 + itemsize) * logits
 
     # A block's backward pass holds its gradients, and what it recomputes or a scan copies out.
-    working = _WORKING_BLOCKS * block + copy + _for_experts(step, tokens)
+    recomputed = _for_experts(step, tokens) + _for_delta_net(step, tokens)
+    working = _WORKING_BLOCKS * block + copy + recomputed
     if step.sharding.device.platform == "cpu":
         # Its matmuls write float32, and its schedule reuses little of the loss's memory.
         return throughout + saved + loss + (4 - itemsize) * logits + trained + working
@@ -131,7 +133,9 @@ def _scratch(step: Step, batch: BatchShape) -> float:
         return throughout + saved + max(loss, gradients + working)
     # Unrolled, each layer frees its activations as it makes its gradients.
     backward = max(saved + trained - in_blocks, gradients)
-    return throughout + max(saved + loss, backward + (working if step.rematerialize else block))
+    return throughout + max(
+        saved + loss, backward + (working if step.rematerialize else block + recomputed)
+    )
 
 
 def _for_experts(step: Step, tokens: int) -> float:
@@ -147,11 +151,22 @@ def _for_experts(step: Step, tokens: int) -> float:
     return weights + 3 * 4 * pooled * tokens * architecture.embed_size
 
 
-def _dense_mlp_size(architecture: Architecture) -> float:
-    """The mean over the layers, in which one with experts counts nothing."""
-    groups = architecture.layer_groups()
-    dense = [group for group in groups if not isinstance(group.feed_forward, ExpertsSpec)]
-    return architecture.mlp_size * sum(len(group.layers) for group in dense) / architecture.layers
+def _for_delta_net(step: Step, tokens: int) -> float:
+    """The chunks' float32 intermediates, which its backward pass computes again."""
+    if (spec := step.architecture.delta_net) is None:
+        return 0
+    values = tokens * spec.value_heads * spec.value_size / step.sharding.mesh.shape["tensor"]
+    return _DELTA_NET_ARRAYS * 4 * values
+
+
+def _mean_width(architecture: Architecture, *suffixes: str) -> float:
+    """The outputs of the projections whose names end so, in the mean over the layers."""
+    total = 0
+    for name, axes in architecture.weight_axes().items():
+        if is_block_matrix(name) and name.removesuffix(".weight").endswith(suffixes):
+            layers, outputs, _ = axes.values()
+            total += layers * outputs
+    return total / architecture.layers
 
 
 def _saved_per_token(step: Step, seq_len: int) -> float:
@@ -159,10 +174,10 @@ def _saved_per_token(step: Step, seq_len: int) -> float:
     architecture, tensor = step.architecture, step.sharding.mesh.shape["tensor"]
     # Beside the projections' results, the inputs of matmuls: from each norm, and from the MLP.
     normed = 2 * architecture.embed_size if architecture.pre_norms else 0
-    inputs = normed + _dense_mlp_size(architecture) / tensor
+    inputs = normed + _mean_width(architecture, "mlp.up") / tensor
     scores = 12 * architecture.heads / tensor * seq_len if _holds_scores(step, seq_len) else 0
     if architecture.query_key_norms:  # Attention no longer reads the projections' own results.
-        inputs += (architecture.heads + architecture.kv_heads) * architecture.head_size / tensor
+        inputs += _mean_width(architecture, "attention.query", "attention.key") / tensor
     return _results_per_token(step) + _ITEMSIZE[step.precision] * inputs + scores
 
 
@@ -175,10 +190,11 @@ def _checkpointed_per_token(step: Step) -> float:
 def _results_per_token(step: Step) -> float:
     """A block's input, and those results of attention and projections that a gradient needs."""
     architecture, tensor = step.architecture, step.sharding.mesh.shape["tensor"]
-    heads = 2 * (architecture.heads + architecture.kv_heads) * architecture.head_size
-    mlp = (2 if architecture.gated_mlp else 1) * _dense_mlp_size(architecture)
+    projected = ("query", "key", "value", "attention.gate", "delta_net.gate", "mlp.gate", "mlp.up")
+    attended = _mean_width(architecture, "attention.query", "attention.gate", "delta_net.value")
+    split = _mean_width(architecture, *projected) + attended
     embed = (4 if architecture.post_norms else 2) * architecture.embed_size
-    return _ITEMSIZE[step.activations] * (embed + (heads + mlp) / tensor)
+    return _ITEMSIZE[step.activations] * (embed + split / tensor)
 
 
 def _cudnn_masks(step: Step, batch: BatchShape) -> int:

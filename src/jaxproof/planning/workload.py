@@ -268,6 +268,8 @@ def default_unroll(step: Step) -> bool:
     if platform == "cpu":
         is_wide = architecture.embed_size >= _MIN_WIDTH_TO_UNROLL_ON_A_CPU
         return is_wide and architecture.layers <= _MAX_LAYERS_TO_UNROLL_ON_A_CPU
+    if architecture.delta_net is not None:  # XLA would allocate all its layers' buffers at once.
+        return False
     is_cast = step.precision == step.activations == "bfloat16" and step.lora is None
     return is_cast or compat.slices_weights_in_place()
 

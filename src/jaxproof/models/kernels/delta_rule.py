@@ -17,11 +17,15 @@ from typing import Any, NamedTuple
 import haliax as hax
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.kernels.inputs import pad_to_multiple
 
-CHUNK = 64  # A power of two.
+
+def chunk_size(platform: str) -> int:
+    """A power of two. A longer chunk takes more arithmetic, but fewer steps and stored states."""
+    return 64 if platform == "cpu" else 128
 
 
 class DeltaInputs(NamedTuple):
@@ -41,9 +45,9 @@ class DeltaInputs(NamedTuple):
 def gated_delta_rule(
     inputs: DeltaInputs, state: jax.Array, context: ForwardContext
 ) -> tuple[jax.Array, jax.Array]:
-    """The outputs, shaped as the values, and the last state [batch, kv_head, group, key, value].
+    """The outputs, which are like the values, and the last state.
 
-    Both are float32.
+    A state is float32 [batch, kv_head, group, key, value].
     """
     if inputs.rate.shape[-1] == 1:
         return one_token(inputs, state)
@@ -56,7 +60,7 @@ def one_token(inputs: DeltaInputs, state: jax.Array) -> tuple[jax.Array, jax.Arr
     state = jnp.where(inputs.restarts, 0, jnp.exp(inputs.log_decay))[..., None] * state
     error = inputs.value - (key * state).sum(-2, keepdims=True)
     state = state + key * (inputs.rate[..., None] * error)
-    return (query * state).sum(-2, keepdims=True), state
+    return (query * state).sum(-2, keepdims=True).astype(inputs.value.dtype), state
 
 
 def in_chunks(
@@ -67,28 +71,31 @@ def in_chunks(
     In the products, i and j are tokens of a chunk, k and v are features, and g is the group.
     """
     matmul = partial(_matmul, context)
-    query, key, value = (_chunked(x, -2) for x in (inputs.query, inputs.key, inputs.value))
+    size = chunk_size(context.platform)
+    query, key, value = (_chunked(x, -2, size) for x in (inputs.query, inputs.key, inputs.value))
     rate, log_decay, restarts = (
-        _chunked(x, -1) for x in (inputs.rate, inputs.log_decay, inputs.restarts)
+        _chunked(x, -1, size) for x in (inputs.rate, inputs.log_decay, inputs.restarts)
     )
 
     # How much is left at token i of the chunk's first state, and of what token j wrote.
     example = jnp.cumsum(restarts, -1)
     total = jnp.cumsum(log_decay, -1)
-    sees = jnp.tri(CHUNK, dtype=bool) & (example[..., :, None] == example[..., None, :])
+    sees = jnp.tri(size, dtype=bool) & (example[..., :, None] == example[..., None, :])
     of_state = jnp.where(example == 0, jnp.exp(total), 0)
     of_token = jnp.exp(jnp.where(sees, total[..., :, None] - total[..., None, :], -jnp.inf))
 
-    overlaps = matmul("ik,jk->ij", key, key)[..., None, :, :]
-    solver = _inverse(jnp.tril(rate[..., None] * of_token * overlaps, -1)) * rate[..., None, :]
+    overlaps = matmul("ik,jk->ij", key, key, jnp.float32)[..., None, :, :]
+    lower = rate[..., None] * of_token * overlaps * jnp.tri(size, k=-1)
+    solver = _inverse(lower) * rate[..., None, :]
     from_values = matmul("gij,gjv->giv", solver, value)
     from_state = matmul("gij,jk->gik", solver * of_state[..., None, :], key)
 
     def step(state: jax.Array, chunk: tuple[jax.Array, ...]) -> Any:
         from_values, from_state, key, of_state, of_token = chunk
-        written = from_values - matmul("gik,gkv->giv", from_state, state)
+        rounded = state.astype(context.policy.matmul)
+        written = from_values - matmul("gik,gkv->giv", from_state, rounded)
         added = matmul("jk,gjv->gkv", key, of_token[..., None] * written)
-        return of_state[..., None, None] * state + added, (state, written)
+        return of_state[..., None, None] * state + added, (rounded, written)
 
     at_the_end = (of_state[..., -1], of_token[..., -1, :])
     state, (states, written) = jax.lax.scan(
@@ -98,23 +105,31 @@ def in_chunks(
     scores = matmul("ik,jk->ij", query, key)[..., None, :, :] * of_token
     output = of_state[..., None] * matmul("ik,gkv->giv", query, states)
     output += matmul("gij,gjv->giv", scores, written)
-    output = jnp.moveaxis(output, 0, -3).reshape(*inputs.value.shape[:3], -1, value.shape[-1])
+    output = jnp.moveaxis(output.astype(value.dtype), 0, -3).reshape(
+        *inputs.value.shape[:3], -1, value.shape[-1]
+    )
     return output[..., : inputs.rate.shape[-1], :], state
 
 
-def _chunked(x: jax.Array, axis: int) -> jax.Array:
+def _chunked(x: jax.Array, axis: int, size: int) -> jax.Array:
     """Split the positions, along a negative `axis`, into chunks along a new first axis."""
-    x = pad_to_multiple(x, axis, CHUNK)
-    split = x.reshape(*x.shape[:axis], -1, CHUNK, *x.shape[x.ndim + axis + 1 :])
+    x = pad_to_multiple(x, axis, size)
+    split = x.reshape(*x.shape[:axis], -1, size, *x.shape[x.ndim + axis + 1 :])
     return jnp.moveaxis(split, axis - 1, 0)
 
 
-def _matmul(context: ForwardContext, spec: str, left: jax.Array, right: jax.Array) -> jax.Array:
-    """An einsum over the last axes, in the context's precision, with a float32 result."""
+def _matmul(
+    context: ForwardContext,
+    spec: str,
+    left: jax.Array,
+    right: jax.Array,
+    dtype: DTypeLike | None = None,
+) -> jax.Array:
+    """`context.matmul`, as an einsum over the last axes."""
     of_left, of_right, of_result = re.split(",|->", spec)
     leading = ("chunk", "batch", "kv_head")[len(of_left) - left.ndim :]
     operands = hax.named(left, (*leading, *of_left)), hax.named(right, (*leading, *of_right))
-    return context.matmul(*operands, (*leading, *of_result), jnp.float32).array
+    return context.matmul(*operands, (*leading, *of_result), dtype).array
 
 
 _exact_matmul = partial(jnp.matmul, precision="highest")
