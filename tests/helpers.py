@@ -24,6 +24,25 @@ LLAMA = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 32,
 }
+QWEN35 = LLAMA | {
+    "family": "qwen3_5_text",
+    "head_dim": 8,
+    "rms_norm_eps": 0.1,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 6,
+    "linear_value_head_dim": 4,
+}
+GEMMA4 = LLAMA | {
+    "family": "gemma4_text",
+    "head_dim": 4,
+    "global_head_dim": 8,
+    "layer_types": ["full_attention"] * 2,
+    "num_kv_shared_layers": 1,
+    "hidden_size_per_layer_input": 4,
+    "vocab_size_per_layer_input": 40,
+}
 GPT2 = {
     "family": "gpt2",
     "vocab_size": 40,

@@ -154,6 +154,12 @@ def test_a_published_config(name):
             {"rope_parameters": {"sliding_attention": {"rope_theta": 1e4}}},
             "sliding_attention.rope_theta: must be 500000",
         ),
+        ("qwen3_5_text", {"linear_num_value_heads": 24}, "(24) is not a multiple of the 16 key"),
+        ("qwen3_5_text", {"layer_types": ["linear_attention"]}, "1 entries for 2 layers"),
+        ("gemma4_text", {"num_kv_shared_layers": 1}, "leaves no full layer with its own KV"),
+        ("gemma4_text", {"enable_moe_block": True}, "needs moe_intermediate_size"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4_text", {"per_layer_config": {"0": {"head_dim": 2}}}, "per_layer_config: may only"),
         ("granite", {"logits_scaling": 0}, "logits_scaling"),
         (
             "ministral3",

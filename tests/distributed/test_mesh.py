@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh
 
-from helpers import GPT2, LLAMA
+from helpers import GPT2, LLAMA, QWEN35
 from jaxproof.checkpoint.store import Checkpoint, write_checkpoint
 from jaxproof.config.schema import MeshConfig, OptimizerConfig
 from jaxproof.convert.families import parse_sizes
@@ -31,6 +31,7 @@ ROWS, POSITIONS = 3, 10
 WIDE = LLAMA | {"hidden_size": 32, "head_dim": 14, "intermediate_size": 88, "vocab_size": 104}
 MODELS = {
     "llama": (WIDE, None),
+    "delta net": (QWEN35 | {"num_hidden_layers": 1}, None),
     "odd vocabulary": (GPT2 | {"vocab_size": 41}, None),
     "lora, one kv head": (
         WIDE | {"num_key_value_heads": 1},
@@ -94,6 +95,7 @@ def gradients_on(model, sizes):
         ("llama", (1, 1, 4)),
         ("llama", (2, 2, 1)),
         ("odd vocabulary", (1, 2, 2)),
+        ("delta net", (1, 2, 2)),
         ("lora, one kv head", (2, 1, 2)),
     ],
 )

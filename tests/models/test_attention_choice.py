@@ -13,7 +13,12 @@ from jaxproof.convert.families import parse_sizes
 from jaxproof.io.errors import InputError, UnavailableError
 from jaxproof.models.architecture import Dropout, Window
 from jaxproof.models.kernels import dispatch
-from jaxproof.models.kernels.choice import AttentionSpec, choose_kernel, why_unsupported
+from jaxproof.models.kernels.choice import (
+    AttentionKernel,
+    AttentionSpec,
+    choose_kernel,
+    why_unsupported,
+)
 from jaxproof.models.kernels.trial import KernelTrial
 from jaxproof.planning import attention
 
@@ -43,6 +48,11 @@ def with_model(spec, **changes):
 )
 def test_the_choice(spec, name):
     assert choose_kernel(spec) == name
+
+
+def test_only_the_layers_whose_heads_are_too_large_leave_the_fused_kernel():
+    kernel = AttentionKernel("cudnn", "gpu", capability=(9, 0))
+    assert [kernel.for_heads_of(size).name for size in (256, 512)] == ["cudnn", "blocked"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from generation_helpers import greedy
 
-from helpers import GPT2, LLAMA
+from helpers import GPT2, LLAMA, QWEN35
 from jaxproof.convert.families import parse_sizes
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io.errors import JaxproofError
@@ -31,14 +31,6 @@ LONGROPE = {
 DYNAMIC = {"max_position_embeddings": 4, "rope_scaling": {"type": "dynamic", "factor": 8}}
 GEMMA2 = {"family": "gemma2", "head_dim": 4, "sliding_window": 3, "attn_logit_softcapping": 2.0}
 GEMMA3 = {"family": "gemma3_text", "head_dim": 4, "sliding_window": 3, "sliding_window_pattern": 2}
-QWEN35 = {
-    "family": "qwen3_5_text",
-    "head_dim": 8,
-    "full_attention_interval": 2,
-    "rms_norm_eps": 0.1,
-}
-QWEN35 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
-QWEN35 |= {"linear_key_head_dim": 6, "linear_value_head_dim": 4}
 # One CPU runs a block at a time. Two take an accelerator's path, with one program for a token.
 ON_HOST, ONE_PROGRAM = 1, 2
 
@@ -86,7 +78,7 @@ def assert_as_whole(architecture, weights, prompts, counts, atol=3e-5, precision
         (LLAMA | GEMMA2, ON_HOST),
         (LLAMA | GEMMA3, ONE_PROGRAM),
         (LLAMA | {"family": "phi"}, ON_HOST),
-        (LLAMA | QWEN35, ON_HOST),
+        (QWEN35, ON_HOST),
     ],
     ids=["gpt2", "gemma2", "gemma3", "phi", "qwen3_5"],
 )
@@ -141,7 +133,7 @@ def test_the_cache_grows_and_a_later_prompt_reads_only_what_is_new(monkeypatch):
 
 @pytest.mark.slow(tiny=True)
 def test_a_recurrent_state_is_reused_only_if_the_prompt_has_all_of_its_tokens():
-    architecture, weights = model(LLAMA | QWEN35, ONE_PROGRAM)
+    architecture, weights = model(QWEN35, ONE_PROGRAM)
     decoder = CachedDecoder(architecture, weights)
     generator = Generator(decoder)
     (reply,), _ = greedy(generator, [IDS[:5]], [6])

@@ -162,6 +162,9 @@ class Checkpoint:
         """Verify an array once, and return a function that reads any slice of it to the host."""
         return partial(read_to_host, self._checked(f"{ARRAYS}/{name}"))
 
+    def has(self, subfolder: str) -> bool:
+        return any(name.startswith(f"{subfolder}/") for name in self._required)
+
     def verified(self, subfolder: str) -> Path:
         """`subfolder` on this machine, once every file in it has matched its digest."""
         return storage.local_copy(self._checked(subfolder))

@@ -157,7 +157,7 @@ def from_checkpoint(checkpoint: Checkpoint) -> ModelSource:
             yield name, LazyArray(like.shape, like.dtype, checkpoint.reader(stored))
 
     def other_tensors() -> list[StoredTensor]:
-        if assets.hf_config.wrapper is None:
+        if not checkpoint.has(OTHER_TENSORS_FOLDER):
             return []
         folder = checkpoint.verified(OTHER_TENSORS_FOLDER)
         return open_other_tensors(assets.hf_config, sorted(folder.glob("*.safetensors")))
@@ -214,7 +214,7 @@ def _pretrained(reference: str, folder: Path) -> ModelSource:
         yield from open_weights(assets.hf_config, paths, reference).items()
 
     def other_tensors() -> list[StoredTensor]:
-        if assets.hf_config.wrapper is None:
+        if assets.hf_config.wrapper is None and not assets.hf_config.has_unused_tensors:
             return []
         return open_other_tensors(assets.hf_config, hub.weight_files(reference, folder))
 

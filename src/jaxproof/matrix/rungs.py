@@ -118,7 +118,9 @@ class Oracle:
 
     @classmethod
     def build(cls, project: Project) -> Self:
-        return cls(project, interpreter.venv(project, "oracle"))
+        venv = interpreter.venv(project, "oracle")
+        # It reads only folders. Online, importing bitsandbytes would ask the hub for a kernel.
+        return cls(project, replace(venv, variables={**venv.variables, "HF_HUB_OFFLINE": "1"}))
 
     def corpus(self) -> Path:
         """The full corpus. It is generated again only when the oracle's lock or code changes."""
@@ -150,10 +152,7 @@ class Oracle:
     def _run(self, *arguments: str | Path) -> None:
         command = Command(
             ["-m", "jaxproof.proofs.oracle", *arguments],
-            variables={
-                "HF_HUB_OFFLINE": "1",
-                "HYPOTHESIS_STORAGE_DIRECTORY": str(files.cache_home() / "hypothesis"),
-            },
+            variables={"HYPOTHESIS_STORAGE_DIRECTORY": str(files.cache_home() / "hypothesis")},
         )
         code = self.environment.run(command)
         if code != 0:

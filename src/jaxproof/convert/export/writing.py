@@ -108,12 +108,12 @@ def _as_type(tensors: Iterable[StoredTensor], dtype: str | None) -> list[StoredT
 def _with_others(
     model: Model | ModelSource, text: list[StoredTensor], dtype: str | None
 ) -> list[StoredTensor]:
-    """The text model's tensors, and a multimodal model's others, as its files name them."""
-    if (wrapper := model.assets.hf_config.wrapper) is None:
-        return text
+    """The text model's tensors, and those that pass through, as its files name them."""
     others = _as_type(model.other_tensors(), dtype)
-    names = [tensor.name for tensor in others]
-    return [replace(t, name=wrapper.name_in_files(t.name, names)) for t in text] + others
+    if (wrapper := model.assets.hf_config.wrapper) is not None:
+        names = [tensor.name for tensor in others]
+        text = [replace(each, name=wrapper.name_in_files(each.name, names)) for each in text]
+    return text + others
 
 
 def _merged_weights(model: Model | ModelSource) -> _WeightArrays:

@@ -57,6 +57,7 @@ class Family(BaseModel):
     fused_modules: ClassVar[tuple[TorchModule, ...]] = ()
     dequantizes: ClassVar[str | None] = None  # A `quant_method` that is undone on loading.
     buffers: ClassVar[tuple[str, ...]]  # Suffixes of tensors that old files hold, and we ignore.
+    has_unused_tensors: ClassVar[bool] = False  # Whether any of its own `passes_through`.
     aliases: ClassVar[dict[str, str]] = {}  # transformers' `attribute_map`.
     # Settings that are never exported as null, since transformers would use the null as a value.
     omitted_if_none: ClassVar[tuple[str, ...]] = ()

@@ -73,6 +73,7 @@ class Gemma4(Family):
     default_token_ids = Gemma3.default_token_ids
     base_prefix = Gemma3.base_prefix
     buffers = ()
+    has_unused_tensors = True
     modules = (
         *Gemma3.modules,
         parameter("layer_scalar", "layer_scale"),

@@ -19,6 +19,7 @@ class Qwen35(LlamaLike):
     default_tokenizer = "Qwen3_5Tokenizer"
     default_token_ids = ()
     has_partial_rotary = True
+    has_unused_tensors = True
     omitted_if_none = (*LlamaLike.omitted_if_none, "full_attention_interval")
     modules = (
         *(module for module in Qwen3.modules if module.parts != ("blocks.attention.query",)),
