@@ -66,6 +66,7 @@ class ForwardContext:
     precision: Precision | DtypePolicy = "float32"
     rematerialize: Rematerialization = False
     unroll: bool = False  # Compile each layer by itself, rather than scan over them.
+    max_loss_tokens: int = 2048  # How many tokens' logits the loss holds at once, on each replica.
     shard: ActivationSharding = field(default_factory=ActivationSharding)
     attention: AttentionKernel = field(default_factory=AttentionKernel)
     # Dropout is on if there are seeds. Each sequence has its own, so that its masks don't depend

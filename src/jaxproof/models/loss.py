@@ -23,7 +23,6 @@ from jaxproof.models.context import ForwardContext
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.layers import LmHead
 
-_MAX_CHUNK_TOKENS = 2048
 _CUBLAS_ALIGNMENT = 16
 _LOWEST = np.finfo(np.float32).min
 
@@ -88,13 +87,13 @@ def token_log_probs(
     return -jnp.roll(joined, 1, axis=1)  # From the position that predicts a token to its own.
 
 
-def chunk_tokens(embed_size: int) -> int:
+def chunk_tokens(embed_size: int, context: ForwardContext) -> int:
     """The most tokens in a chunk, on each replica.
 
     Each chunk adds to the whole of the LM head's gradient [vocab, embed], so small chunks are slow.
     With about as many tokens as `embed`, a chunk's logits are about the size of that gradient.
     """
-    return min(_MAX_CHUNK_TOKENS, 2 * embed_size)
+    return min(context.max_loss_tokens, 2 * embed_size)
 
 
 def _operands(
@@ -259,7 +258,7 @@ def _split(
     """Cut along `position`, so that every chunk keeps the batch's sharding."""
     length = tokens.axis_size("position")
     rows = max(tokens.axis_size("batch") // context.shard.replicas, 1)
-    count = min(math.ceil(rows * length / chunk_tokens(hidden.axis_size("embed"))), length)
+    count = min(math.ceil(rows * length / chunk_tokens(hidden.axis_size("embed"), context)), length)
     width = math.ceil(length / count)
 
     def cut(x: NamedArray) -> NamedArray:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _RUNTIME_BYTES = 800 * 2**20  # Python, the libraries, and what the compiler leaves behind.
 _WORKING_BLOCKS = 3  # In units of what a block saves. Fitted to XLA's figures.
 _DELTA_NET_ARRAYS = 20  # Of the size of its values. Likewise.
+_NF4_ITEMSIZE = 4.5 / 8
 _ITEMSIZE = {"float32": 4, "bfloat16": 2}
 
 
@@ -110,6 +111,13 @@ def _scratch(step: Step, batch: BatchShape) -> float:
     if step.unroll and step.sharding.device.platform == "cpu":  # XLA copies a layer from its stack.
         is_copied = is_copied or step.lora is not None or not is_cast_once
     copy = itemsize * matrices / architecture.layers / mesh["tensor"] if is_copied else 0
+    dequantized = 0.0
+    if step.quantized:  # One matrix at a time is in floats. Unrolled layers copy their codes.
+        largest = max(math.prod([*shapes[name].values()][1:]) for name in shared)
+        copy, dequantized = 0, itemsize * largest / mesh["tensor"]
+        frozen = step.frozen_template or {}
+        codes = [frozen[name] for name in frozen if name.endswith((".codes", ".scales"))]
+        throughout += _shard_bytes(codes) if step.unroll else 0
     block = tokens * _saved_per_token(step, batch.seq_len)
     checkpointed = tokens * _checkpointed_per_token(step)
     saved = architecture.layers * (checkpointed if step.rematerialize else block + copy)
@@ -119,12 +127,12 @@ def _scratch(step: Step, batch: BatchShape) -> float:
     head = vocab * architecture.embed_size
     is_head_copied = is_gathered or (itemsize < 4 and step.lora is None)
     is_head_trained = step.lora is None or bool(step.lora.saved)
-    logits = vocab * min(tokens, chunk_tokens(architecture.embed_size))
+    logits = vocab * min(tokens, chunk_tokens(architecture.embed_size, step.context()))
     loss = head * (itemsize * is_head_copied + 4 * is_head_trained) + (4 + itemsize) * logits
 
     # A block's backward pass holds its gradients, and what it recomputes or a scan copies out.
     recomputed = _for_experts(step, tokens) + _for_delta_net(step, tokens)
-    working = _WORKING_BLOCKS * block + copy + recomputed
+    working = _WORKING_BLOCKS * block + copy + dequantized + recomputed
     if step.sharding.device.platform == "cpu":
         # Its matmuls write float32, and its schedule reuses little of the loss's memory.
         return throughout + saved + loss + (4 - itemsize) * logits + trained + working
@@ -148,6 +156,8 @@ def _for_experts(step: Step, tokens: int) -> float:
     # A copy out of the stack, and unless they are frozen, float32 sums for their gradients.
     itemsize = _ITEMSIZE[step.precision]
     weights = own * (itemsize if step.lora else 2 * itemsize + 4)
+    if any(".experts." in name for name, _ in step.quantized):
+        weights = own * _NF4_ITEMSIZE
     return weights + 3 * 4 * pooled * tokens * architecture.embed_size
 
 

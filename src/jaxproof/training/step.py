@@ -34,6 +34,9 @@ from jaxproof.training.objectives import DeviceBatch, NextTokenLoss, Objective, 
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.state import TrainState, shardings_of, state_template
 
+# QLoRA is short of memory, and with a frozen LM head, smaller chunks of the loss cost little.
+_QLORA_LOSS_TOKENS = 512
+
 
 class Measurements(NamedTuple):
     loss: jax.Array
@@ -100,7 +103,7 @@ class Step:
         if self.lora is None:
             return None
         quantized = dict(self.quantized)
-        layouts: dict[str, tuple[Axes, str | None]] = {}
+        layouts: dict[str, tuple[Axes, Any]] = {}
         for name, axes in self.architecture.weight_axes().items():
             if name in quantized:
                 layouts |= nf4.part_layouts(name, axes, quantized[name], self.frozen_dtype(name))
@@ -227,6 +230,9 @@ class Step:
             precision=DtypePolicy(matmul=self.precision, activations=self.activations),
             rematerialize=self.rematerialize,
             unroll=self.unroll,
+            max_loss_tokens=_QLORA_LOSS_TOKENS
+            if self.quantized
+            else ForwardContext.max_loss_tokens,
             shard=self.sharding.constrain,
             attention=kernel_on_mesh(
                 self.attention, self.sharding, deterministic=self.deterministic
