@@ -6,7 +6,7 @@ import logging
 import sys
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from jaxproof.matrix.runners.environment import Command
 from jaxproof.matrix.runners.interpreter import venv
 from speed import environments, page
 from speed.cases import CASES, MODELS, Case
+from speed.features import FEATURES
 from speed.measuring import Bench
 from speed.results import CONTESTANTS, Results
 
@@ -30,27 +31,32 @@ TRAFFIC_CELL = "cuda13-jax0.11.2-py3.13"  # The published figures are from this 
 def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("./nox -s bench --", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    default = files.cache_home() / "bench" / "speed"
-    add("--output", type=Path, default=default, help="writes OUTPUT.json and OUTPUT.svg")
+    add("--output", type=Path, help="writes OUTPUT.json and OUTPUT.svg")
     add("--render", action="store_true", help="measure nothing, and draw OUTPUT.json again")
     add("--cases", nargs="+", metavar="PATTERN", help=f"such as {CASES[0].name} or '*-lora'")
     add("--contestants", nargs="+", choices=CONTESTANTS)
     add("--parts", nargs="+", choices=PARTS, help="by default all, or steps if those are limited")
+    add("--features", action="store_true", help="instead, the newer families, QLoRA, DPO and ORPO")
     add("--accelerator", choices=["cpu", "cuda12", "cuda13"], default="cpu")
     names = ", ".join(environments.NAMES)
     add("--python", action="append", default=[], metavar="NAME=PATH", help=f"for {names}")
     models = ", ".join(MODELS)
     add("--model", action="append", default=[], metavar="NAME=FOLDER", help=f"for {models}")
     add("--debug", action="store_true", help="show a traceback for an error")
-    return parser.parse_args(words)
+    options = parser.parse_args(words)
+    if options.features and (options.parts or options.contestants):
+        parser.error("--features has no --parts or --contestants")
+    name = "features" if options.features else "speed"
+    options.output = options.output or files.cache_home() / "bench" / name
+    return options
 
 
-def chosen_cases(patterns: list[str]) -> list[Case]:
+def chosen_cases(patterns: list[str], cases: Sequence[Case]) -> list[Case]:
     for pattern in patterns:
-        if not any(fnmatch(case.name, pattern) for case in CASES):
-            known = ", ".join(case.name for case in CASES)
+        if not any(fnmatch(case.name, pattern) for case in cases):
+            known = ", ".join(case.name for case in cases)
             raise InputError(f"No case is {pattern}. There are {known}.")
-    return [case for case in CASES if any(fnmatch(case.name, each) for each in patterns)]
+    return [case for case in cases if any(fnmatch(case.name, each) for each in patterns)]
 
 
 def given_paths(option: str, pairs: list[str], names: Collection[str]) -> dict[str, Path]:
@@ -86,7 +92,7 @@ def count_traffic(project: Project) -> None:
 
 
 def measure(options: argparse.Namespace, path: Path) -> None:
-    cases = chosen_cases(options.cases or ["*"])
+    cases = chosen_cases(options.cases or ["*"], FEATURES if options.features else CASES)
     pythons = given_paths("--python", options.python, environments.NAMES)
     models = given_paths("--model", options.model, MODELS)
     contestants = [each for each in CONTESTANTS if each in (options.contestants or CONTESTANTS)]
@@ -102,6 +108,8 @@ def measure(options: argparse.Namespace, path: Path) -> None:
     parts = PARTS
     if options.cases or options.contestants or options.parts:
         results, parts = merged(results, path), options.parts or ["steps"]
+    if options.features:
+        parts = ["features"]
     results.local_models = sorted({*results.local_models, *models})
     files.cache_home().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=files.cache_home()) as scratch:
@@ -112,6 +120,8 @@ def measure(options: argparse.Namespace, path: Path) -> None:
             bench.time_commands()
         for case in cases if "steps" in parts else []:
             bench.time_steps(case, contestants)
+        for case in cases if "features" in parts else []:
+            bench.time_feature(case)
         if "saving" in parts:
             bench.time_saving()
     if "traffic" in parts:

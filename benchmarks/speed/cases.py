@@ -14,6 +14,9 @@ class Case:
     seq_len: int
     is_lora: bool
     precision: str | None = None  # The same for every trainer. By default each has its best.
+    objective: str = "sft"
+    targets: tuple[str, ...] | None = None  # LoRA's. By default, every linear layer.
+    quantize: str | None = None
 
     @property
     def name(self) -> str:

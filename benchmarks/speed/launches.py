@@ -46,6 +46,13 @@ def jaxproof(job: Job, cache: Path, *, is_tuned: bool = False, is_saving: bool =
         config["train"]["precision"] = job.case.precision
     if job.case.is_lora:
         config["lora"] = {"rank": RANK, "alpha": ALPHA}
+    if job.case.targets:
+        config["lora"]["targets"] = list(job.case.targets)
+    if job.case.quantize:
+        config["lora"]["quantize"] = job.case.quantize
+    if job.case.objective != "sft":
+        config["objective"] = job.case.objective
+        del config["data"]["tokenizer"]
     if is_saving:
         config["checkpoint"] = {"every": "1m"}
     (job.folder / "config.yaml").write_text(yaml.safe_dump(config))
@@ -61,12 +68,15 @@ def jaxproof(job: Job, cache: Path, *, is_tuned: bool = False, is_saving: bool =
 
 
 def torch(job: Job, precision: str, *, is_tuned: bool) -> Launch:
+    lora = {"r": RANK, "lora_alpha": ALPHA, "target_modules": job.case.targets or "all-linear"}
     settings = {
         "model": str(job.inputs.model),
         "records": str(job.inputs.records),
         "batch_size": BATCH_SIZE,
         "learning_rate": LEARNING_RATE,
-        "lora": {"r": RANK, "lora_alpha": ALPHA} if job.case.is_lora else None,
+        "lora": lora if job.case.is_lora else None,
+        "quantize": job.case.quantize,
+        "objective": job.case.objective,
         "precision": precision,
         "device": "cuda" if job.is_gpu else "cpu",
     }

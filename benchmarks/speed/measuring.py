@@ -18,6 +18,7 @@ from jaxproof.matrix.watching import Watched, watch, without_places
 from speed import commands, environments, inputs, launches, steps
 from speed.cases import CASES, MODELS, Case, flops_per_token
 from speed.environments import TUNED_ALLOCATOR, Environment
+from speed.features import Feature
 from speed.results import Measurement, Results, Training
 
 log = logging.getLogger("jaxproof.bench")
@@ -79,6 +80,22 @@ class Bench:
             self.results.training.setdefault(case.name, {})[contestant] = found
             self.results.write(self.path)
 
+    def time_feature(self, case: Feature) -> None:
+        """torch trains in the precision that jaxproof chose, since trials would double the time."""
+        ours, rival = self._environment("jaxproof"), "torch-tuned"
+        found = self.results.training[case.name] = {}
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            try:
+                given = inputs.at_random(case, ours, Path(folder))
+            except JaxproofError as error:
+                log.warning("%s has no model. %s", case.name, error)
+                found["jaxproof"] = Training(outcome="failed", reason=without_places(str(error)))
+            else:
+                found["jaxproof"] = self._stamped(self._train("jaxproof", case, None, given=given))
+                precision = found["jaxproof"].precision or "float32"
+                found[rival] = self._stamped(self._train(rival, case, precision, given=given))
+        self.results.write(self.path)
+
     @property
     def _is_gpu(self) -> bool:
         return self.results.accelerator != "cpu"
@@ -113,12 +130,17 @@ class Bench:
         return self._peers[key]
 
     def _train(
-        self, contestant: str, case: Case, precision: str | None, timeout: float | None = None
+        self,
+        contestant: str,
+        case: Case,
+        precision: str | None,
+        timeout: float | None = None,
+        given: inputs.Inputs | None = None,
     ) -> Training:
         is_rerun, cache = contestant == "jaxproof-rerun", self.scratch / f"cache-{case.name}"
         if is_rerun and not cache.exists():
             self._train("jaxproof", case, None)
-        with self._job(contestant, case) as job:
+        with self._job(contestant, case, given) as job:
             if precision and contestant == "levanter":
                 launch = launches.levanter(job, precision)
             elif precision:
@@ -127,7 +149,8 @@ class Bench:
                 launch = launches.jaxproof(job, job.folder / "cache", is_tuned=True)
             else:
                 launch = launches.jaxproof(job, cache)
-            is_enough = steps.has_started if is_rerun else steps.is_timed
+            is_timed = steps.is_briefly_timed if given else steps.is_timed
+            is_enough = steps.has_started if is_rerun else is_timed
             watched = watch(launch, is_enough, timeout or case.timeout)
             self._keep_log(job, watched, f"{case.name}-{contestant}")
             if (resolved := job.folder / "run" / "config.yaml").exists():
@@ -137,11 +160,15 @@ class Bench:
         return found
 
     @contextmanager
-    def _job(self, contestant: str, case: Case) -> Iterator[launches.Job]:
-        prose, ours = self.project.root / _PROSE, self._environment("jaxproof")
-        reference = str(self.models.get(case.model, MODELS[case.model]))
-        given = inputs.prepare(case, reference, prose, ours, self.scratch)
-        self.results.flops_per_token[case.name] = flops_per_token(case, given.config)
+    def _job(
+        self, contestant: str, case: Case, given: inputs.Inputs | None = None
+    ) -> Iterator[launches.Job]:
+        """Unless its inputs are `given`, it trains the case's published model on prose."""
+        if given is None:
+            prose, ours = self.project.root / _PROSE, self._environment("jaxproof")
+            reference = str(self.models.get(case.model, MODELS[case.model]))
+            given = inputs.prepare(case, reference, prose, ours, self.scratch)
+            self.results.flops_per_token[case.name] = flops_per_token(case, given.config)
         environment = self._environment(contestant)
         given.warm()
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as folder:

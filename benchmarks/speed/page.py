@@ -8,24 +8,44 @@ from pathlib import Path
 from jaxproof.io import files
 from speed import plot
 from speed.cases import CASES, Case
+from speed.features import FEATURES
 from speed.results import CONTESTANTS, Measurement, Results, Training
 
 Cell = Callable[[Case, Training], str]
 
-_MARKED = re.compile(r"<!-- speed -->.*?<!-- /speed -->", re.S)
 _TIMED = [name for name in CONTESTANTS if name != "jaxproof-rerun"]
 _PEERS = [name for name in CONTESTANTS if not name.startswith("jaxproof")]
 
 
 def publish(results: Results, output: Path) -> str:
-    """Write OUTPUT.svg, and the marked part of a status.md beside it. Returns that part."""
+    """Write the marked part of a status.md beside OUTPUT, and its picture. Returns that part."""
     picture, page = Path(f"{output}.svg"), output.with_name("status.md")
-    files.write_text(picture, plot.draw(results))
-    text = render(results, picture.name)
+    if any(case.name in results.training for case in FEATURES):
+        mark, text = "features", render_features(results)
+    else:
+        mark, text = "speed", render(results, picture.name)
+        files.write_text(picture, plot.draw(results))
     if page.exists():
-        marked = f"<!-- speed -->\n{text}\n<!-- /speed -->"
-        files.write_text(page, _MARKED.sub(lambda _: marked, page.read_text("utf-8")))
+        start, end = f"<!-- {mark} -->", f"<!-- /{mark} -->"
+        marked = re.compile(f"{start}.*?{end}", re.S)
+        written = marked.sub(lambda _: f"{start}\n{text}\n{end}", page.read_text("utf-8"))
+        files.write_text(page, written)
     return text
+
+
+def render_features(results: Results) -> str:
+    def row(case: Case) -> list[str]:
+        ours, theirs = both = [results.measured(case, name) for name in ("jaxproof", "torch-tuned")]
+        rates = [f"{each.tokens_per_second(case):,.0f}" if each else "" for each in both]
+        losses = [_losses(case, each) if each else "" for each in both]
+        ratio = _ratio(results, case, theirs) if theirs else ""
+        return [case.title, ours.precision if ours else "", *rates, ratio, *losses]
+
+    header = ["Case", "Precision", "jaxproof, tokens/s", "torch", "Ratio"]
+    header += ["jaxproof's loss at steps 1 and 3", "torch's"]
+    rows = [row(case) for case in FEATURES if case.name in results.training]
+    parts = [_origin(results), _table(header, rows), "\n".join(_failures(results))]
+    return "\n\n".join(filter(None, parts))
 
 
 def render(results: Results, picture: str) -> str:
@@ -145,7 +165,7 @@ def _failures(results: Results) -> Iterator[str]:
 
 
 def _measurements(results: Results) -> Iterator[tuple[str, Measurement]]:
-    for case in CASES:
+    for case in [*CASES, *FEATURES]:
         for name, training in results.training.get(case.name, {}).items():
             yield f"{CONTESTANTS[name]} ({case.title})", training
     yield from results.commands.items()

@@ -14,9 +14,13 @@ def has_started(lines: list[Line]) -> bool:
     return bool(lines)
 
 
-def is_timed(lines: list[Line]) -> bool:
+def is_timed(lines: list[Line], at_least: float = _SECONDS) -> bool:
     seconds = lines[-1]["at"] - lines[0]["at"] if lines else 0
-    return len(lines) > _MOST or seconds >= (_SECONDS if len(lines) > _FEWEST else _LONG_STEP)
+    return len(lines) > _MOST or seconds >= (at_least if len(lines) > _FEWEST else _LONG_STEP)
+
+
+def is_briefly_timed(lines: list[Line]) -> bool:
+    return is_timed(lines, _SECONDS / 2)
 
 
 def has_saved(lines: list[Line]) -> bool:

@@ -13,7 +13,7 @@ from isolation import require_only_loopback
 
 DISTRIBUTIONS = {
     "jaxproof": ["jax", "jaxlib"],
-    "torch": ["torch", "transformers", "peft"],
+    "torch": ["torch", "transformers", "peft", "trl", "bitsandbytes"],
     "levanter": ["marin-levanter", "jax"],
 }
 MODULES = {
@@ -30,5 +30,8 @@ if name == "levanter":
     require_only_loopback()
 for module in MODULES[name]:
     importlib.import_module(module)
-versions = {each: importlib.metadata.version(each) for each in DISTRIBUTIONS[name]}
+installed = {each.name for each in importlib.metadata.distributions()}  # With --python, not all.
+versions = {
+    each: importlib.metadata.version(each) for each in DISTRIBUTIONS[name] if each in installed
+}
 print(json.dumps({"Python": platform.python_version(), **versions}))

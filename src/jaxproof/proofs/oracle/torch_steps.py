@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 Batch = dict[str, torch.Tensor]
 
@@ -33,6 +33,8 @@ class Settings:
     lora: dict[str, Any] | None  # Arguments of PEFT's LoraConfig.
     precision: str
     device: str
+    objective: str = "sft"  # Or "dpo" or "orpo", by TRL. Their `records` are preference pairs.
+    quantize: str | None = None  # A 4-bit type of bitsandbytes, for LoRA's base.
     variant: str = "eager"  # Or "compiled", or "liger".
     first_try: tuple[int, bool] | None = None  # One of `ways_to_fit`, to skip those before it.
 
@@ -45,7 +47,15 @@ def load(settings: Settings) -> Any:
         apply_liger_kernel_to_llama()  # It replaces classes, so it comes before the model.
     dtype = getattr(torch, settings.precision) if settings.lora else torch.float32
     if isinstance(settings.model, str):
-        model = AutoModelForCausalLM.from_pretrained(settings.model, dtype=dtype)
+        options: dict[str, Any] = {"dtype": dtype}
+        if settings.quantize:
+            options["device_map"] = settings.device
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type=settings.quantize,
+                bnb_4bit_compute_dtype=dtype,
+            )
+        model = AutoModelForCausalLM.from_pretrained(settings.model, **options)
     else:
         with torch.device(settings.device):  # The host never holds the weights.
             config = AutoConfig.for_model(**settings.model)
@@ -58,13 +68,17 @@ def load(settings: Settings) -> Any:
     if settings.lora:
         import peft
 
-        adapters = peft.LoraConfig(target_modules="all-linear", **settings.lora)
+        adapters = peft.LoraConfig(**{"target_modules": "all-linear", **settings.lora})
         model = peft.get_peft_model(model, adapters)
     return model.to(settings.device).train()
 
 
+def read_records(settings: Settings) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in Path(settings.records).read_text().splitlines()]
+
+
 def read_batches(settings: Settings) -> list[Batch]:
-    records = [json.loads(line) for line in Path(settings.records).read_text().splitlines()]
+    records = read_records(settings)
     columns = {name: torch.tensor([record[name] for record in records]) for name in records[0]}
     columns.setdefault("labels", columns["input_ids"])
     return split(columns, settings.batch_size)
@@ -108,9 +122,53 @@ def steps(model: Any, settings: Settings, micro_batch_size: int) -> Iterator[dic
         }
 
 
+def train_on_pairs(model: Any, settings: Settings, lines: str) -> None:
+    """In TRL's own trainer, with whatever would slow it turned off."""
+    from datasets import Dataset
+    from transformers import TrainerCallback
+    from trl import DPOConfig, DPOTrainer
+    from trl.experimental.orpo import ORPOConfig, ORPOTrainer
+
+    class Reporter(TrainerCallback):
+        def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
+            report(lines, {"loss": logs["loss"] if math.isfinite(logs["loss"]) else None})
+
+    options = {
+        "max_steps": 1_000_000,
+        "per_device_train_batch_size": settings.batch_size,
+        "train_sampling_strategy": "sequential",
+        "learning_rate": settings.learning_rate,
+        "lr_scheduler_type": "constant",
+        "optim": "adamw_torch_fused",
+        "bf16": settings.precision == "bfloat16",
+        "use_cpu": settings.device == "cpu",
+        "gradient_checkpointing": False,
+        "logging_steps": 1,
+        "save_strategy": "no",
+    }
+    inputs = {
+        "train_dataset": Dataset.from_list(read_records(settings)),
+        "processing_class": AutoTokenizer.from_pretrained(settings.model),
+        "callbacks": [Reporter()],
+    }
+    if settings.objective == "dpo":  # The reference's forward pass is then no part of a step.
+        config = DPOConfig(precompute_ref_log_probs=True, **options)
+        DPOTrainer(model, args=config, **inputs).train()
+    else:
+        ORPOTrainer(model, args=ORPOConfig(**options), **inputs).train()
+
+
+def report(lines: str, line: dict[str, Any]) -> None:
+    with Path(lines).open("a") as file:
+        file.write(json.dumps(line) + "\n")
+
+
 def main(lines: str, path: str) -> None:
     settings = Settings(**json.loads(Path(path).read_text()))
     model, ways = load(settings), ways_to_fit(settings)
+    if settings.objective != "sft":
+        train_on_pairs(model, settings, lines)
+        return
     for size, checkpoints in ways:
         if checkpoints:
             model.gradient_checkpointing_enable(
@@ -118,9 +176,7 @@ def main(lines: str, path: str) -> None:
             )
         try:
             for line in steps(model, settings, size):
-                way = {"micro_batch_size": size, "rematerialize": checkpoints}
-                with Path(lines).open("a") as file:
-                    file.write(json.dumps(line | way) + "\n")
+                report(lines, line | {"micro_batch_size": size, "rematerialize": checkpoints})
         except torch.cuda.OutOfMemoryError:
             if (size, checkpoints) == ways[-1]:
                 raise
