@@ -44,19 +44,26 @@ def assert_close(found, expected):
         np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("unrolled", [None, 6])
-def test_no_token_is_dropped_and_only_tiles_with_tokens_are_computed(unrolled):
+@pytest.mark.parametrize(
+    ("grouping", "sizes"),
+    [
+        (Grouping((4,)), [4] * 5),
+        (Grouping((4,), unrolled=6), [4] * 6),
+        (Grouping((2, 4, 5)), [2, 2, 4, 5, 5]),
+    ],
+)
+def test_no_token_is_dropped_and_only_tiles_with_tokens_are_computed(grouping, sizes):
     # One expert has every token, one has none, one fills a tile exactly, and one has the last.
     chosen = np.zeros((4, 11), bool)
     chosen[0], chosen[2, 1:9:2], chosen[3, -1] = True, True, True
     tiles = []
 
     def expert(weights, x, gates):
-        jax.debug.callback(lambda: tiles.append(1))
+        jax.debug.callback(lambda: tiles.append(len(x)))
         return jnp.tanh(x @ weights["w"]) * gates[:, None]
 
     def tiled(w, x, gates):
-        return mixture(expert, Grouping(4, unrolled), {"w": w}, x, gates, chosen)
+        return mixture(expert, grouping, {"w": w}, x, gates, chosen)
 
     def dense(w, x, gates):
         return (jnp.tanh(x @ w) * (gates * chosen)[..., None]).sum(0)
@@ -68,7 +75,7 @@ def test_no_token_is_dropped_and_only_tiles_with_tokens_are_computed(unrolled):
 
     assert_close(*jax.jit(lambda: (results(tiled), results(dense)))())
     jax.effects_barrier()
-    assert len(tiles) == 2 * (unrolled or 3 + 0 + 1 + 1)  # Forward and backward.
+    assert sorted(tiles) == sorted(2 * sizes)  # Forward and backward.
 
 
 @pytest.mark.slow(tiny=True)

@@ -9,7 +9,7 @@ As in flash attention, the backward pass computes each tile again, and nothing i
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
@@ -26,6 +26,11 @@ _Carry = TypeVar("_Carry")
 # With fewer tokens, a tile takes about as long anyway, to read its expert's weights.
 _MIN_TILE_ON_A_CPU, _MIN_TILE_ON_AN_ACCELERATOR = 64, 512
 _MAX_TILE = 2048
+# On a CPU each tile copies its expert's weights and adds to their gradient. With many experts that
+# rivals the matmuls, so there are several sizes, and most experts need one tile. Each size is
+# another loop to compile.
+_FEW_EXPERTS, _MULTIPLES = 8, (1, 2, 3, 4)
+_MIN_UNIT, _MAX_UNIT = 16, 128
 _MAX_UNROLLED_TILES = 8
 
 
@@ -33,24 +38,29 @@ _MAX_UNROLLED_TILES = 8
 class Grouping:
     """How the tokens are cut into tiles."""
 
-    tile: int
+    # Ascending. An expert fills tiles of the largest size, and then the smallest that is enough.
+    sizes: tuple[int, ...]
     unrolled: int | None = None  # A number of tiles that is always enough, to run without a loop.
 
     @classmethod
     def of(cls, tokens: int, experts: int, active: int, platform: str) -> Self:
-        """A tile has about half of an expert's mean load, so padding adds about a quarter."""
+        """The smallest tile has about half of an expert's mean load, so padding adds a quarter."""
         half = 1 << (tokens * active // (2 * experts) - 1).bit_length()
         is_cpu = platform == "cpu"
+        if is_cpu and experts > _FEW_EXPERTS:
+            unit = min(max(half, _MIN_UNIT), _MAX_UNIT)
+            return cls(tuple(sorted({min(unit * each, tokens) for each in _MULTIPLES})))
         least = _MIN_TILE_ON_A_CPU if is_cpu else _MIN_TILE_ON_AN_ACCELERATOR
         # When an accelerator decodes, a loop would copy all of a layer's experts from their stack.
         most_tiles = tokens * active
         unrolled = None if is_cpu or most_tiles > _MAX_UNROLLED_TILES else most_tiles
-        return cls(min(max(half, least), _MAX_TILE, tokens), unrolled)
+        return cls((min(max(half, least), _MAX_TILE, tokens),), unrolled)
 
 
 class _Tile(NamedTuple):
     expert: Array
     tokens: Array  # Their indices, which are distinct. Those of padding lie beyond the last token.
+    is_first: bool  # Whether it is certain that no tile of this expert came before.
 
     def weights(self, stacked: Arrays) -> Arrays:
         return {name: _row(array, self.expert) for name, array in stacked.items()}
@@ -63,27 +73,46 @@ class _Tile(NamedTuple):
         addends = values.astype(sums.dtype)
         return sums.at[self.tokens].add(addends, mode="drop", unique_indices=True)
 
+    def add_to_expert(self, sums: Array, values: Array) -> Array:
+        """`sums` are stacked along the experts, and start as zeros."""
+        total = values.astype(sums.dtype) if self.is_first else _row(sums, self.expert) + values
+        return lax.dynamic_update_index_in_dim(sums, total, self.expert, 0)
+
 
 def _over_tiles(
     grouping: Grouping, chosen: Array, visit: Callable[[_Tile, _Carry], _Carry], carry: _Carry
 ) -> _Carry:
     experts, tokens = chosen.shape
     ranks = jnp.cumsum(chosen, axis=1)  # How many tokens up to each one chose the expert.
-    counts = -(-ranks[:, -1] // grouping.tile)
-    ends = jnp.cumsum(counts)
-    slots = jnp.arange(grouping.tile)
+    loads = ranks[:, -1]
 
-    def visit_tile(index: int | Array, carry: _Carry) -> _Carry:
-        expert = jnp.minimum(jnp.sum(ends <= index), experts - 1)
-        wanted = (index - _row(ends - counts, expert)) * grouping.tile + slots + 1
-        found = jnp.searchsorted(_row(ranks, expert), wanted, method="compare_all")
-        return visit(_Tile(expert, jnp.where(found < tokens, found, tokens + slots)), carry)
+    def over_size(size: int, counts: Array, starts: Array | None, carry: _Carry) -> _Carry:
+        """Each expert has `counts` tiles. With `starts`, it has at most one, from there on."""
+        ends, slots = jnp.cumsum(counts), jnp.arange(size)
 
-    if grouping.unrolled is None:
-        carry = lax.fori_loop(0, ends[-1], visit_tile, carry)
-    for index in range(grouping.unrolled or 0):
-        carry = visit_tile(index, carry)
-    return carry
+        def visit_tile(index: int | Array, carry: _Carry) -> _Carry:
+            expert = jnp.minimum(jnp.sum(ends <= index), experts - 1)
+            if starts is None:
+                start = (index - _row(ends - counts, expert)) * size
+            else:
+                start = _row(starts, expert)
+            found = jnp.searchsorted(_row(ranks, expert), start + slots + 1, method="compare_all")
+            indices = jnp.where(found < tokens, found, tokens + slots)
+            return visit(_Tile(expert, indices, is_first=starts is not None), carry)
+
+        if grouping.unrolled is None:
+            carry = lax.fori_loop(0, ends[-1], visit_tile, carry)
+        for index in range(grouping.unrolled or 0):
+            carry = visit_tile(index, carry)
+        return carry
+
+    *smaller, largest = 0, *grouping.sizes
+    counts = -((smaller[-1] - loads) // largest)  # So many that a smaller tile holds the rest.
+    covered = counts * largest
+    for below, size in pairwise(smaller):
+        is_needed = (loads > covered + below) & (loads <= covered + size)
+        carry = over_size(size, is_needed, covered, carry)
+    return over_size(largest, counts, None, carry)
 
 
 def _mixture(
@@ -130,11 +159,10 @@ def _backward(
 
         inputs = (tile.weights(trained), tile.take(x), tile.take(_row(gates, tile.expert)))
         d_weights, d_x, d_gates = jax.vjp(run, *inputs)[1](tile.take(d_output))
-        add_to_expert = partial(_add_to_row, tile.expert)
         return (
-            jax.tree.map(add_to_expert, sums[0], d_weights),
+            jax.tree.map(tile.add_to_expert, sums[0], d_weights),
             tile.add(sums[1], d_x),
-            add_to_expert(sums[2], tile.add(jnp.zeros(len(x), jnp.float32), d_gates)),
+            tile.add_to_expert(sums[2], tile.add(jnp.zeros(len(x), jnp.float32), d_gates)),
         )
 
     inputs = (trained, x, gates)
@@ -151,7 +179,3 @@ mixture.defvjp(_forward, _backward, symbolic_zeros=True)
 
 def _row(array: Array, index: Array) -> Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False)
-
-
-def _add_to_row(index: Array, array: Array, addend: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, _row(array, index) + addend, index, 0)
