@@ -8,12 +8,14 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers import ROOT, losses, read_lines, tiny_config, write_yaml
+from jaxproof.convert.families import parse_config
 from jaxproof.io.errors import InputError, JaxproofError, UnavailableError
 from jaxproof.matrix import runners
 from jaxproof.matrix.watching import Launch, failure, watch
 from speed import __main__ as command
 from speed import environments, page, steps
 from speed.cases import CASES, flops_per_token
+from speed.features import FEATURES
 from speed.measuring import Bench
 from speed.results import Command, Results, Saving, TimedStep, Training
 
@@ -125,6 +127,24 @@ def test_rendering_replaces_only_the_marked_part(tmp_path):
     assert missing.reason in text
     labels = set(ElementTree.parse(tmp_path / "speed.svg").getroot().itertext())
     assert {"512", "2.0", "Levanter: not available"} <= labels
+
+
+def test_features_have_a_table_of_their_own(tmp_path):
+    both = {"jaxproof": trained(1), "torch-tuned": trained(2)}
+    (path := tmp_path / "status.md").write_text(
+        "<!-- speed -->kept<!-- /speed --><!-- features --><!-- /features -->"
+    )
+    page.publish(results(training={"llama-dpo": both}), tmp_path / "features")
+    row = "| llama, DPO | 2 | float32 | 512 | 256 | 2.00x | 4.000, 3.000 | 4.000, 3.000 |"
+    assert row in path.read_text()
+    assert "kept" in path.read_text()
+
+
+def test_each_feature_has_a_small_model_that_we_support():
+    assert len({case.name for case in FEATURES}) == len(FEATURES)
+    for case in FEATURES:
+        architecture = parse_config(case.config, case.name).architecture()
+        assert architecture.parameter_count() < (1.5e9 if case.is_lora else 2e8), case.name
 
 
 def test_a_limited_run_merges_only_on_the_same_hardware(tmp_path):

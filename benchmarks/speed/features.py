@@ -30,7 +30,7 @@ class Feature(Case):
 
     @property
     def title(self) -> str:
-        return f"{self.model}, {self.config['num_hidden_layers']} layer(s), {self.method}"
+        return f"{self.model}, {self.method}"
 
     @property
     def method(self) -> str:

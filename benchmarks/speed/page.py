@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxproof.io import files
 from speed import plot
 from speed.cases import CASES, Case
-from speed.features import FEATURES
+from speed.features import FEATURES, Feature
 from speed.results import CONTESTANTS, Measurement, Results, Training
 
 Cell = Callable[[Case, Training], str]
@@ -34,14 +34,15 @@ def publish(results: Results, output: Path) -> str:
 
 
 def render_features(results: Results) -> str:
-    def row(case: Case) -> list[str]:
+    def row(case: Feature) -> list[str]:
         ours, theirs = both = [results.measured(case, name) for name in ("jaxproof", "torch-tuned")]
         rates = [f"{each.tokens_per_second(case):,.0f}" if each else "" for each in both]
         losses = [_losses(case, each) if each else "" for each in both]
         ratio = _ratio(results, case, theirs) if theirs else ""
-        return [case.title, ours.precision if ours else "", *rates, ratio, *losses]
+        layers, precision = case.config["num_hidden_layers"], ours.precision if ours else ""
+        return [case.title, str(layers), precision, *rates, ratio, *losses]
 
-    header = ["Case", "Precision", "jaxproof, tokens/s", "torch", "Ratio"]
+    header = ["Case", "Layers", "Precision", "jaxproof, tokens/s", "torch", "Ratio"]
     header += ["jaxproof's loss at steps 1 and 3", "torch's"]
     rows = [row(case) for case in FEATURES if case.name in results.training]
     parts = [_origin(results), _table(header, rows), "\n".join(_failures(results))]
