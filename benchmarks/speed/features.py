@@ -40,9 +40,10 @@ class Feature(Case):
 
 
 def _cut(source: str, layers: int, **changes: Any) -> dict[str, Any]:
-    """`source` is a published model, or a `model_type` for transformers' default sizes."""
-    config = _PUBLISHED[source]["config"] if source in _PUBLISHED else {"model_type": source}
-    config = {key: value for key, value in config.items() if key != "quantization_config"}
+    """The text model of a published one, with few layers and a small vocabulary."""
+    whole = _PUBLISHED[source]["config"]
+    config = dict(whole.get("text_config", whole))
+    config.pop("quantization_config", None)
     return config | _SMALL | {"num_hidden_layers": layers, "attention_dropout": 0.0} | changes
 
 
@@ -63,15 +64,17 @@ FEATURES = [
     _full("olmo2", "OLMo 2 1B", 2),
     _lora("olmo3", "Olmo 3 7B", 2, layer_types=_ONE_OF_EACH),
     _full("granite", "Granite 3.1 2B", 2),
-    _full("ministral3", "Ministral 3 3B's text model", 1),
+    _full("ministral3", "Ministral 3 3B", 1),
     _full("gemma3_text", "Gemma 3 1B", 2, sliding_window_pattern=2),
-    _full("gemma4_text", "gemma4_text", 2, vocab_size_per_layer_input=VOCAB_SIZE),
-    # Its first layer has none of the usual projections, so LoRA takes every linear layer.
-    Feature(
-        "qwen3_5_text",
-        config=_cut("qwen3_5_text", 2, layer_types=["linear_attention", "full_attention"]),
-        is_lora=True,
+    _full(
+        "gemma4_text",
+        "Gemma 4 E2B",
+        2,
+        layer_types=_ONE_OF_EACH,
+        num_kv_shared_layers=0,
+        vocab_size_per_layer_input=VOCAB_SIZE,
     ),
+    _full("qwen3_5_text", "Qwen3.5 0.8B", 2, layer_types=["linear_attention", "full_attention"]),
     _lora("mixtral", "Mixtral 8x7B", 1),
     _full("qwen3_moe-32", "Qwen3 30B A3B", 1, num_experts=32),
     _lora("qwen3_moe-128", "Qwen3 30B A3B", 1),

@@ -24,13 +24,11 @@ Expert = Callable[[Arrays, Array, Array], Array]
 _Carry = TypeVar("_Carry")
 
 # With fewer tokens, a tile takes about as long anyway, to read its expert's weights.
-_MIN_TILE_ON_A_CPU, _MIN_TILE_ON_AN_ACCELERATOR = 64, 512
-_MAX_TILE = 2048
-# On a CPU each tile copies its expert's weights and adds to their gradient. With many experts that
-# rivals the matmuls, so there are several sizes, and most experts need one tile. Each size is
-# another loop to compile.
-_FEW_EXPERTS, _MULTIPLES = 8, (1, 2, 3, 4)
-_MIN_UNIT, _MAX_UNIT = 16, 128
+_MIN_TILE, _MAX_TILE = 512, 2048
+# On a CPU each tile copies its expert's weights and adds to their gradient, which rivals the
+# matmuls. So it has these multiples of a unit, and most experts need one tile.
+_MULTIPLES, _MIN_UNIT, _MAX_UNIT = (1, 2, 3, 4), 16, 128
+_FEW_TOKENS = 64  # Too few to be worth compiling a loop for each size.
 _MAX_UNROLLED_TILES = 8
 
 
@@ -46,15 +44,13 @@ class Grouping:
     def of(cls, tokens: int, experts: int, active: int, platform: str) -> Self:
         """The smallest tile has about half of an expert's mean load, so padding adds a quarter."""
         half = 1 << (tokens * active // (2 * experts) - 1).bit_length()
-        is_cpu = platform == "cpu"
-        if is_cpu and experts > _FEW_EXPERTS:
-            unit = min(max(half, _MIN_UNIT), _MAX_UNIT)
+        if platform == "cpu":
+            unit = tokens if tokens <= _FEW_TOKENS else min(max(half, _MIN_UNIT), _MAX_UNIT)
             return cls(tuple(sorted({min(unit * each, tokens) for each in _MULTIPLES})))
-        least = _MIN_TILE_ON_A_CPU if is_cpu else _MIN_TILE_ON_AN_ACCELERATOR
         # When an accelerator decodes, a loop would copy all of a layer's experts from their stack.
         most_tiles = tokens * active
-        unrolled = None if is_cpu or most_tiles > _MAX_UNROLLED_TILES else most_tiles
-        return cls((min(max(half, least), _MAX_TILE, tokens),), unrolled)
+        unrolled = most_tiles if most_tiles <= _MAX_UNROLLED_TILES else None
+        return cls((min(max(half, _MIN_TILE), _MAX_TILE, tokens),), unrolled)
 
 
 class _Tile(NamedTuple):
