@@ -258,7 +258,7 @@ def gate(session: nox.Session) -> int:
 
 @session
 def faults(session: nox.Session) -> int:
-    """Kill the trainer 200 times, fill its disk, and run the state machine at length."""
+    """Kill the trainer 1,000 times, fill its disk, and run the state machine at length."""
     return pytest("tests/faults", "--campaign", "-s", *session.posargs)
 
 

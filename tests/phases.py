@@ -4,7 +4,7 @@ import time
 
 from processes import CONTEXT
 
-PHASES = ("start", "step", "save", "prune", "export")
+PHASES = ("start", "reference", "step", "save", "prune", "export")
 
 
 class Phases:
@@ -25,10 +25,11 @@ class Phases:
 
     def install(self):
         from jaxproof.checkpoint import retention
-        from jaxproof.training import checkpointing, loop, trainer
+        from jaxproof.training import checkpointing, loop, reference, trainer
 
         places = [
             (trainer, "start"),
+            (reference.ReferenceLogProbs, "_measure"),
             (loop.TrainLoop, "_take_step"),
             (checkpointing, "write_checkpoint"),
             (retention, "_delete"),
