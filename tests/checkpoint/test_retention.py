@@ -42,6 +42,15 @@ def test_the_newest_stay_with_the_best_and_those_kept_for_good(parent):
     assert len(list(parent.iterdir())) == 5
 
 
+def test_a_killed_save_leaves_nothing_and_a_save_writes_only_what_a_sweep_knows(parent):
+    names = ["other_tensors/00001.safetensors", "reference/2db7.npy.zlib", "model/config.json"]
+    files.write_files(parent / ".step-1.partial", dict.fromkeys(names, b""))
+    retention.sweep(parent)
+    assert contents(parent) == []
+    with pytest.raises(AssertionError, match="would leave new/file behind"):
+        write_checkpoint(parent / "step-1", {}, {"new/file": b""}, {})
+
+
 def test_a_users_files_stay_where_they_are_and_are_no_checkpoint(parent):
     save(parent, 1, 2)
     theirs = [

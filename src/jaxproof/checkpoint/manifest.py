@@ -22,6 +22,11 @@ NAME = "manifest.json"
 ARRAYS = "arrays"
 
 CHECKPOINT_NAME = re.compile(r"step-([0-9]+)")
+# A save that was cut short has no manifest to list its files, so they are known by their names.
+SAVED_FILE = re.compile(
+    r"manifest\.json|model/.+|arrays/.+/(zarr\.json|c(\.\d+)*)"
+    r"|other_tensors/\d+\.safetensors|reference/\w+\.npy\.zlib"
+)
 
 
 class DamagedError(JaxproofError):

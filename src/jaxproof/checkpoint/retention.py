@@ -25,8 +25,6 @@ ONLY_AS_BEST = "only_as_best"
 
 _ASIDE = re.compile(r"step-\d+\.(damaged|moved)(-\d+)?")
 _DELETING = re.compile(r"\.(step-\d+)\.deleting\.json")
-# A save that was cut short has no manifest to list its files, so they are known by their names.
-_SAVED_FILE = re.compile(r"manifest\.json|model/.+|arrays/.+/(zarr\.json|c(\.\d+)*)")
 
 
 def step_folder(parent: Location, step: int) -> Location:
@@ -78,7 +76,7 @@ def sweep(parent: Location) -> None:
     """Clean up after a save or a deletion that was killed midway."""
     for folder in storage.unfinished(parent):
         if CHECKPOINT_NAME.fullmatch(folder.name) or _ASIDE.fullmatch(folder.name):
-            storage.abandon(folder, _SAVED_FILE)
+            storage.abandon(folder, manifest.SAVED_FILE)
     for each in storage.children(parent):
         if found := _DELETING.fullmatch(each.name):
             _finish_deleting(parent / found[1])

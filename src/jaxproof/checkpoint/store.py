@@ -76,6 +76,7 @@ def write_checkpoint(
             put(name, content)
 
     def put(name: str, content: bytes) -> None:
+        assert manifest.SAVED_FILE.fullmatch(name), f"a killed save would leave {name} behind"
         check()
         digests[name] = hashlib.sha256(content).hexdigest()
         storage.write(stage / name, content)
