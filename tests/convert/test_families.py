@@ -160,6 +160,7 @@ def test_a_published_config(name):
         ("gemma4_text", {"enable_moe_block": True}, "needs moe_intermediate_size"),
         ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("gemma4_text", {"per_layer_config": {"0": {"head_dim": 2}}}, "per_layer_config: may only"),
+        ("gemma4_text", {"per_layer_config": {"x": {}}}, "per_layer_config: may only"),
         ("granite", {"logits_scaling": 0}, "logits_scaling"),
         (
             "ministral3",
@@ -240,6 +241,13 @@ def test_overrides_in_a_familys_own_terms():
     )
     assert phi3.to_config()[ORIGINAL] == 32
     assert phi3.to_config()["rope_scaling"] == {"type": "longrope", **FACTORS}
+
+
+def test_a_new_scaling_keeps_multimodal_rope():
+    qwen = parse_config(PUBLISHED["Qwen3.5 0.8B"]["config"], "config.json")
+    longer = apply_model_overrides(qwen, {"rope_scaling": {"rope_type": "yarn", "factor": 2}})
+    rope = longer.exported_config()["text_config"]["rope_parameters"]
+    assert (rope["rope_type"], rope["mrope_section"]) == ("yarn", [11, 11, 10])
 
 
 def test_ministral3_is_exported_in_the_only_spelling_that_it_has():

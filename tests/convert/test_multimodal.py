@@ -15,6 +15,7 @@ from helpers import LLAMA, flip, tiny_config
 from jaxproof.convert import layout
 from jaxproof.convert.assets import ModelAssets
 from jaxproof.convert.families import apply_model_overrides, parse_config, parse_sizes
+from jaxproof.io import files
 from jaxproof.io.errors import InputError, JaxproofError
 from jaxproof.proofs.support import assert_identical
 
@@ -27,7 +28,7 @@ OTHERS = {
     "vision_tower.position_ids": np.arange(4)[None],
     "multi_modal_projector.norm.weight": np.array([0.1, 0.2], np.float32),
 }
-PROCESSOR = "preprocessor_config.json"
+PROCESSOR = "video_preprocessor_config.json"
 
 
 def write_model(folder="model", text="language_model.model.", head="language_model.", other=""):
@@ -69,6 +70,20 @@ def test_a_round_trip_keeps_every_bit_and_the_layout(names):
     jaxproof.save(model, "export")
     assert_identical(load_file("export/model.safetensors"), tensors)
     assert jaxproof.inspect("export")["model"]["family"] == "mistral3"
+
+
+def test_an_adapter_of_the_text_model_alone_is_matched_by_its_own_names(tmp_path):
+    write_model()
+    module = "model.layers.1.mlp.up_proj"
+    config = {"peft_type": "LORA", "base_model_name_or_path": str(tmp_path / "model"), "r": 2}
+    config |= {"target_modules": re.escape(module), "alpha_pattern": {module: 6}}
+    files.write_files(Path("adapter"), {"adapter_config.json": json.dumps(config).encode()})
+    shapes = {"A": (2, 16), "B": (24, 2)}
+    tensors = {f"base_model.model.{module}.lora_{n}.weight": np.ones(shapes[n], "f") for n in "AB"}
+    save_file(tensors, "adapter/adapter_model.safetensors")
+    model = jaxproof.load("adapter")
+    assert (model.adapter.lora.alpha, model.assets.hf_config.wrapper.model_type) == (6, "mistral3")
+    assert model.adapter.weights["blocks.mlp.up.lora_b"].any((1, 2)).tolist() == [False, True]
 
 
 def test_a_dtype_converts_the_other_floats_too():

@@ -279,7 +279,9 @@ def test_peft_reads_the_adapters_of_multimodal_models_and_of_experts(corpus, ora
     ]
     for name in names:
         source = open_source(str(Case(corpus / name).model))
-        config = LoraConfig(rank=2, modules_to_save=["norm"], trainable_token_indices=[3])
+        config = LoraConfig(
+            rank=2, modules_to_save=["norm", "input_layernorm"], trainable_token_indices=[3]
+        )
         lora = lora_from_config(config, source.assets.hf_config)
         random = np.random.RandomState(0)
         weights = {

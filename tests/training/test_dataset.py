@@ -10,9 +10,11 @@ from tokenizers import Tokenizer
 
 import jaxproof
 from helpers import LLAMA, add_tokenizer, edit_json, scratch_model, tiny_config, write_ids
+from jaxproof.convert.assets import ModelAssets
 from jaxproof.data.cache import Tokens
 from jaxproof.data.packing import hold_out
 from jaxproof.distributed.sharding import Sharding
+from jaxproof.inference.prompts import PromptCodec
 from jaxproof.io import files
 from jaxproof.io.errors import InputError
 from jaxproof.training import job as jobs
@@ -174,6 +176,17 @@ def test_an_adapter_trains_the_tokens_that_its_base_never_learned(has_template, 
     batch = job.data.take([0])
     ending = [END] if final is None else [END, EOS]
     assert batch.tokens[batch.supervised].tolist()[-len(ending) :] == ending
+
+
+def test_a_chat_model_that_only_its_tokenizer_knows_the_end_of_gets_a_plain_adapter():
+    """As Qwen3.5 is published, with no generation_config.json."""
+    config = chat_config(sizes={"eos_token_id": EOS}, lora={})
+    Path("model/chat_template.jinja").write_text(config["data"].pop("chat_template"))
+    edit_json(Path("model/tokenizer_config.json"), eos_token="<end>", pad_token="<eos>")
+    job = prepare(config)
+    assert (job.config.lora.trainable_token_indices, job.config.lora.final_token) == ([], EOS)
+    assets = ModelAssets.read(Path("model"))
+    assert PromptCodec(assets, None, None, None).stop_ids(assets.stop_ids()) == [EOS, END]
 
 
 @pytest.mark.slow(tiny=True)

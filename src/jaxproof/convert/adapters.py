@@ -194,7 +194,7 @@ def savable_modules(hf_config: Family) -> dict[str, list[str]]:
             part = parts[0]
             if part == "output_embedding" and architecture.tied_embeddings:
                 part = "token_embedding"
-            is_savable = not (module.is_parameter or is_block_matrix(f"{part}.weight"))
+            is_savable = not (module.is_parameter or parts[1:] or is_block_matrix(f"{part}.weight"))
             if is_savable and f"{part}.weight" in axes:
                 weights = [key for key in (f"{part}.weight", f"{part}.bias") if key in axes]
                 found.setdefault(name, []).extend(weights)
@@ -220,12 +220,9 @@ def choose_saved(hf_config: Family, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def saved_names(hf_config: Family, saved: Sequence[str]) -> list[str]:
-    """The inverse of `choose_saved`.
-
-    A bare "norm" would also name DeltaNet's, or one beside a multimodal model's text model.
-    """
+    """The inverse of `choose_saved`. In Qwen3.5, a bare "norm" would name two modules."""
     modules = savable_modules(hf_config)
-    norms = sum(is_named(module, ["norm"]) for module in modules) + bool(hf_config.wrapper)
+    norms = sum(is_named(module, ["norm"]) for module in modules)
     chosen = [module.split(".") for module in modules if modules[module][0] in saved]
     return [".".join(parts[-2 if parts[-1] == "norm" and norms > 1 else -1 :]) for parts in chosen]
 

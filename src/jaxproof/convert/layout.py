@@ -33,7 +33,7 @@ from jaxproof.convert.tensors import (
     stacked_tensors,
 )
 from jaxproof.io.errors import InputError, listing
-from jaxproof.models.architecture import BLOCKS, Architecture, Axes
+from jaxproof.models.architecture import BLOCKS, Architecture, Axes, is_block_matrix
 
 _LAYER = re.compile(r"\.(\d{1,9})\.")
 _ROWS_PER_KIND = 4
@@ -74,9 +74,8 @@ class TensorLink:
     @property
     def is_projection(self) -> bool:
         """Whether these are matrices of the blocks, and not a router's."""
-        name, shape = next(iter(self.weights.items()))
-        is_matrix = len(shape) == 2 + self.output_axis
-        return self.stacked and is_matrix and not name.endswith("mlp.router.weight")
+        name = next(iter(self.weights))
+        return is_block_matrix(name) and not name.endswith("mlp.router.weight")
 
     def is_packable(self, unquantized: int) -> bool:
         """Whether the devices hold these in NF4, if that many of the tensors are floats."""

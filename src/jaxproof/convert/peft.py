@@ -205,7 +205,12 @@ def read_adapter(
     lower rank or a skipped layer is padded with zeros, and another scale is folded into B.
     """
     tensors = {tensor.name: tensor for tensor in open_tensors([path])}
-    if assets.hf_config.wrapper is not None:
+    if (wrapper := assets.hf_config.wrapper) is not None:
+        if not any("language_model." in name for name in tensors):
+            # It was trained on the text model alone, as AutoModelForCausalLM loads Qwen3.5.
+            alone = replace(assets, hf_config=assets.hf_config.within(None))
+            assets, adapter = read_adapter(path, config, alone, base)
+            return replace(assets, hf_config=assets.hf_config.within(wrapper)), adapter
         tensors = _text_tensors(tensors, assets.hf_config, path)
     extras = _pop_saved(tensors, config, assets, path)
     hf_config = extras.assets.hf_config
@@ -333,6 +338,14 @@ def _saved_config(adapter: Adapter, hf_config: Family) -> dict[str, Any]:
         stored = layout.tensor_name(hf_config, _OUTPUT).removesuffix(".weight")
         if "lm_head" in names:
             names.append(stored)
+        if hf_config.wrapper is not None:  # The towers have norms of the same names.
+            links = _saved_links(hf_config, lora.saved).values()
+            norms = [
+                name for link in links if len(link.tensor_shape) == 1 for name in module_names(link)
+            ]
+            names = [
+                name for name in names if not any(is_named(norm, [name]) for norm in norms)
+            ] + norms
         config["modules_to_save"] = list(dict.fromkeys(names))
     if _saves_tied_embeddings(lora, hf_config):
         config["ensure_weight_tying"] = True
@@ -373,7 +386,7 @@ def _pop_saved(
     architecture = assets.architecture
     modules = adapters.savable_modules(hf_config)
     # PEFT skips a name that matches no module, such as another task's "score".
-    asked = map(peft_name, config.modules_to_save)
+    asked = (peft_name(name_in_block(name)) for name in config.modules_to_save)
     named = [name for name in asked if any(is_named(each, [name]) for each in modules)]
     saved = adapters.choose_saved(hf_config, named)
     weights: dict[str, NDArray[Any]] = {}

@@ -34,7 +34,8 @@ class PromptCodec:
     def stop_ids(self, configured: list[int]) -> Sequence[int | None]:
         if self._words is None:
             return []  # Training adds no EOS to token ids, and the config's may be any token.
-        return configured or [self._words.special_ids()["eos_token_id"]]
+        # As in vLLM. Only Qwen3.5's tokenizer knows its end of turn.
+        return [*configured, self._words.special_ids()["eos_token_id"]]
 
     def encode(self, prompt: Prompt) -> list[int]:
         checked = prompt if isinstance(prompt, str) else _messages(prompt)

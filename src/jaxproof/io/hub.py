@@ -48,7 +48,12 @@ TOKENIZER_FILES = (
     "tekken.json",
     "tiktoken.model",
 )
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")  # For a model's images.
+# For a model's images, sound and video.
+_PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+)
 COMPANION_FILES = (GENERATION_CONFIG, *_PROCESSOR_FILES, *TOKENIZER_FILES)
 """The files that are copied along with a model's weights."""
 

@@ -153,7 +153,7 @@ class DeltaNetSpec:
             "rate.weight": each_head | embed,
             "time_step.weight": each_head | embed,
             "time_step_offset.bias": each_head,
-            "log_decay.weight": each_head,
+            "log_speed.weight": each_head,
             "gate.weight": values | embed,
             "output_scale.weight": {"head": self.value_size},
             "output.weight": embed | values,
@@ -208,6 +208,8 @@ class Architecture:
     embed_size: int
     layers: int
     heads: int
+    # With `groups`, these two, `rotary` and `window` are those of the main kind of softmax
+    # attention, for which a kernel is chosen.
     kv_heads: int  # With fewer than `heads`, this is grouped-query attention (GQA).
     head_size: int
     mlp_size: int
@@ -382,7 +384,7 @@ class Architecture:
 
 def is_matrix(name: str) -> bool:
     """Whether a weight is a projection or an embedding, and not such as a bias or a norm."""
-    others = ("norm", "scale", "scales", "sinks", "convolution", "log_decay")
+    others = ("norm", "scale", "scales", "sinks", "convolution", "log_speed")
     return not (name.endswith(".bias") or name.removesuffix(".weight").endswith(others))
 
 

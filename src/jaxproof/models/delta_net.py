@@ -1,6 +1,7 @@
 """Gated DeltaNet, the linear attention of Qwen3.5.
 
 This is the layer: projections, a short convolution and gates. `kernels.delta_rule` has the rule.
+In transformers, `rate` is `beta`, `time_step` is `a`, `log_speed` is `A_log`, and `log_decay` `g`.
 """
 
 from dataclasses import replace
@@ -48,7 +49,7 @@ class DeltaNet(eqx.Module):
     projections: dict[str, Linear]
     convolutions: dict[str, NamedArray]
     time_step_offset: NamedArray
-    log_decay: NamedArray  # Of each head's decay per unit of time: transformers' `A_log`.
+    log_speed: NamedArray  # Of each head's decay, per unit of time.
     norm: Norm
     output: Linear
     spec: DeltaNetSpec = eqx.field(static=True)
@@ -61,7 +62,7 @@ class DeltaNet(eqx.Module):
             part: weights[f"{name}.{part}_convolution.weight"] for part in _CONVOLVED
         }
         self.time_step_offset = weights[f"{name}.time_step_offset.bias"]
-        self.log_decay = weights[f"{name}.log_decay.weight"]
+        self.log_speed = weights[f"{name}.log_speed.weight"]
         # Unlike the model's other norms, it scales by its weight alone.
         self.norm = Norm(replace(architecture, norm_offset=0), weights, f"{name}.output_scale")
         self.output = Linear(weights, f"{name}.output")
@@ -123,7 +124,7 @@ class DeltaNet(eqx.Module):
             key=rounded(unit(projected["key"])),
             value=rounded(by_head(projected["value"], *heads, spec.value_size)),
             rate=of_real_tokens(jax.nn.sigmoid(projected["rate"].astype(jnp.float32))),
-            log_decay=of_real_tokens(-jnp.exp(self.log_decay.array) * time_step),
+            log_decay=of_real_tokens(-jnp.exp(self.log_speed.array) * time_step),
             restarts=(positions == 0)[:, None, None],
         )
 

@@ -28,7 +28,7 @@ def random_weights(architecture: Architecture, *, deviation: float, seed: int) -
         if is_matrix(name) or name.endswith("convolution.weight"):
             depth = 2 * architecture.layers if name.endswith(_INTO_RESIDUAL) else 1
             yield name, random.normal(0, deviation / math.sqrt(depth), shape).astype(np.float32)
-        elif name.endswith("log_decay.weight"):  # As in transformers, the heads differ in memory.
+        elif name.endswith("log_speed.weight"):  # As in transformers, the heads differ in memory.
             yield name, np.log(random.uniform(0.01, 16, shape)).astype(np.float32)
         elif name.endswith("norm.weight"):
             yield name, np.full(shape, 1 - architecture.norm_offset, np.float32)

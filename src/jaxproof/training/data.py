@@ -17,6 +17,7 @@ from jaxproof.data.dataset import DatasetBuilder, SourceRows, SourceTokens
 from jaxproof.data.packing import Rows, is_packed
 from jaxproof.data.tokenizers import PassthroughTokenizer, PretrainedTokenizer
 from jaxproof.distributed.hosts import ALONE, Hosts
+from jaxproof.io import hub
 from jaxproof.io.errors import InputError
 from jaxproof.io.validation import refuse_problems
 from jaxproof.models.architecture import Architecture
@@ -203,7 +204,7 @@ class SpecialTokens:
         but then it doesn't stop where that template's replies end.
         """
         base, tuned = self._base, self._tuned
-        learned = base.chat_template() if self._stops_at_replies else ""
+        learned = base.chat_template() if self._stops_at_replies or self._ends_at_eos else ""
         if learned and (learned, base.vocabulary()) == (tuned.chat_template(), tuned.vocabulary()):
             return []
         pretrained = (*base.stop_ids()[:1], base.hf_config.to_config().get("bos_token_id"))
@@ -214,6 +215,15 @@ class SpecialTokens:
     @property
     def _stops_at_replies(self) -> bool:
         return not set(self.reply_ends).isdisjoint(self._base.stop_ids())
+
+    @property
+    def _ends_at_eos(self) -> bool:
+        """With no generation_config.json, as in Qwen3.5, the tokenizer's EOS tells a chat model."""
+        base = self._base
+        if hub.GENERATION_CONFIG in base.companions or not base.has_tokenizer:
+            return False
+        eos = PretrainedTokenizer(base.tokenizer_files()).special_ids()["eos_token_id"]
+        return eos in self.reply_ends
 
     @cached_property
     def _added(self) -> dict[int, str]:

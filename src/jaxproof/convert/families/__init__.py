@@ -70,6 +70,11 @@ def apply_model_overrides(hf_config: Family, overrides: Mapping[str, Any]) -> Fa
     """Apply `model_overrides`, which may change no weight's shape."""
     family = type(hf_config)
     config = hf_config.to_config()
+    # A new scaling keeps the settings of multimodal RoPE, which place an image's tokens.
+    mrope = {k: v for k, v in (config.get("rope_scaling") or {}).items() if k.startswith("mrope_")}
+    for key in ("rope_scaling", "rope_parameters"):
+        if mrope and isinstance(overrides.get(key), dict):
+            overrides = {**overrides, key: mrope | overrides[key]}
     if "rope_parameters" in overrides and isinstance(hf_config, RotaryFamily):
         # The model's own `rope_scaling` would win over an override in transformers 5's spelling.
         config.pop("rope_scaling", None)

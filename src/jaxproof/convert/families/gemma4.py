@@ -131,7 +131,9 @@ class Gemma4(Family):
             return config
         config = dict(config)
         by_layer, types = config.pop("per_layer_config") or {}, config.get("layer_types") or ()
-        full = [layer for layer, kind in enumerate(types) if kind == "full_attention"]
+        full = [
+            str(layer).lstrip("0") for layer, kind in enumerate(types) if kind == "full_attention"
+        ]
         sizes: Any = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
         known = (
             {"head_dim", "num_key_value_heads"} if config.get("attention_k_eq_v") else {"head_dim"}
@@ -139,7 +141,7 @@ class Gemma4(Family):
         if not (
             isinstance(sizes, dict)
             and sizes.keys() <= known
-            and {int(layer): own for layer, own in by_layer.items()}
+            and {str(layer).lstrip("0"): own for layer, own in by_layer.items()}
             in ({}, dict.fromkeys(full, sizes))
         ):
             raise ValueError(

@@ -16,7 +16,7 @@ TEXT_MODEL = "model.language_model."
 # Gemma 3 and Mistral 3 are published in an older layout, which transformers still writes.
 _TEXT_MODEL_IN_FILES = "language_model.model."
 _HEAD_IN_FILES = "language_model.lm_head."
-_ANY_TEXT_MODEL = re.compile(r"^((model\.)?language_model\.(model\.)?|model\.)")
+_ANY_TEXT_MODEL = re.compile(r"^(model\.)?language_model\.(model\.)?")
 _TIED = "tie_word_embeddings"
 
 

@@ -30,7 +30,7 @@ class Qwen35(LlamaLike):
         in_block("linear_attn.in_proj_a", "delta_net.time_step"),
         in_block("linear_attn.in_proj_z", "delta_net.gate"),
         parameter("linear_attn.dt", "delta_net.time_step_offset"),  # Its tensor is `dt_bias`.
-        parameter("linear_attn.A_log", "delta_net.log_decay"),
+        parameter("linear_attn.A_log", "delta_net.log_speed"),
         in_block("linear_attn.norm", "delta_net.output_scale"),
         in_block("linear_attn.out_proj", "delta_net.output"),
     )
