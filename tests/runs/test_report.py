@@ -10,7 +10,7 @@ import jaxproof
 from helpers import tiny_config, write_yaml
 from jaxproof.config.schema import Config
 from jaxproof.io.errors import JaxproofError
-from jaxproof.runs import report
+from jaxproof.runs import provenance, report
 from jaxproof.runs.folder import RunFolder
 from jaxproof.runs.report.charts import HEIGHT, WIDTH, Curve, chart
 
@@ -39,6 +39,19 @@ def test_a_run_ends_with_a_page_that_needs_nothing_else(cli, run, tmp_path):
     ]
     assert all(text in page for text in ("has finished", "4 of 4", "name: adamw", "jax=="))
     assert not re.search(r"<script|<link|src=|href=|url\(|@import", page)
+
+
+def test_the_top_names_the_model_and_each_cell_that_the_run_had():
+    provenance.record_segment(Path("provenance.json"), 1, {"cell": "cpu-old"})
+    own = {"cell": None, "python": "3.13.0", "packages": {"jax": "0.12.2"}, "devices": ["H100"] * 2}
+    provenance.record_segment(Path("provenance.json"), 2, own)
+    top = page_for([2.0, 1.0], model="org/base", lora={"rank": 8}).partition("Ended.")[0]
+    assert dict(re.findall(r"<dt>(.*?)</dt><dd>(.*?)</dd>", top)) == {
+        "Model": "org/base",
+        "Method": "SFT, LoRA of rank 8",
+        "Cell": "cpu-old, then none (JAX 0.12.2, Python 3.13.0)",
+        "Devices": "2 x H100",
+    }
 
 
 def test_a_run_that_is_stopped_has_one(tmp_path):

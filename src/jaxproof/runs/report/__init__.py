@@ -4,7 +4,7 @@ import logging
 import math
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -63,8 +63,10 @@ def render(run: RunFolder, config: Config, ending: str) -> str:
         "Median tokens/s": f"{np.median(speed.values):,.0f}" if speed.steps.size else None,
         "Skipped steps": f"{skipped.size:,}" if skipped.size else None,
     }
+    segments = provenance.live_segments(provenance.read(run.provenance))
     page = _template().render(
         name=config.output,
+        subject=_subject(config, segments),
         ending=ending,
         figures={label: figure for label, figure in figures.items() if figure},
         charts={
@@ -78,12 +80,31 @@ def render(run: RunFolder, config: Config, ending: str) -> str:
             "Tokens per second": chart({"training": speed}, span, from_zero=True),
         },
         config=yaml.safe_dump(redacted(config.recorded()), sort_keys=False, allow_unicode=True),
-        segments=[
-            _segment_facts(each)
-            for each in provenance.live_segments(provenance.read(run.provenance))
-        ],
+        segments=list(map(_segment_facts, segments)),
     )
     return page.encode(errors="replace").decode()  # A file's name need not be valid UTF-8.
+
+
+def _subject(config: Config, segments: Sequence[provenance.Segment]) -> dict[str, str]:
+    """What was trained, how, and on what. A resumed run lists each cell and device that it had."""
+    origins = [each for each in (config.model, config.train.init_from) if isinstance(each, str)]
+    objective = "own objective" if config.objective.function else config.objective.name.upper()
+    weights = "all weights"
+    if lora := config.lora:
+        weights = f"{'QLoRA' if lora.quantize else 'LoRA'} of rank {lora.rank}"
+    devices = (_format_fact(each["devices"]) for each in segments if each.get("devices"))
+    facts = {
+        "Model": ", continued from ".join(redacted(origins)) or "from scratch",
+        "Method": f"{objective}, {weights}",
+        "Cell": ", then ".join(dict.fromkeys(map(_cell, segments))) or "not on record",
+        "Devices": ", then ".join(dict.fromkeys(devices)),
+    }
+    return {label: fact for label, fact in facts.items() if fact}
+
+
+def _cell(segment: provenance.Segment) -> str:
+    jax = (segment.get("packages") or {}).get("jax")
+    return segment.get("cell") or f"none (JAX {jax or 'unknown'}, Python {segment.get('python')})"
 
 
 def _columns(lines: Iterable[Mapping[str, Any]], *names: str) -> dict[str, Curve]:
