@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from jaxproof.doctor import live
-from jaxproof.doctor.dependents import dependents
+from jaxproof.doctor.dependents import dependents, only_for_haliax, softened
+from jaxproof.doctor.findings import Problem, Remedy
 from jaxproof.doctor.installation import Installation
 from jaxproof.doctor.jax_uses import unguarded_uses
 from jaxproof.doctor.probing import Prober
@@ -70,6 +71,36 @@ def test_each_dependent_has_its_module_and_no_script_is_taken_for_one(bare):
     bare.install("optional", "1", {"optional/__init__.py": ""}, ["jax; extra == 'jax'"])
     found = dependents(Installation.of(Prober(str(bare.python))))
     assert found == {"dm-sonnet": "sonnet", "far": "space.other", "scripts": None}
+
+
+@pytest.mark.parametrize(
+    ("also", "severity"),
+    [
+        ("nothing", "warning"),
+        ("uv", "warning"),
+        ("pip", "error"),
+        ("a library on Flax", "error"),
+        ("a library on Haliax", "error"),
+        ("no jaxproof", "error"),
+    ],
+)
+def test_a_broken_flax_is_a_warning_if_only_our_haliax_brought_it(bare, also, severity):
+    needs = {"jax": [], "flax": ["jax"], "aqtp": ["flax"], "haliax": ["aqtp", "jax"]}
+    needs["mine" if also == "no jaxproof" else "jaxproof"] = ["haliax", "jax"]
+    if also.startswith("a library on"):
+        needs["library"] = [also.split()[-1]]
+    for name, requires in needs.items():
+        bare.install(name, "1", requires=requires)
+    if also in ("pip", "uv"):
+        files.write_files(
+            bare.folder / "flax-1.dist-info", {"INSTALLER": also.encode(), "REQUESTED": b""}
+        )
+    unused = only_for_haliax(Installation.of(Prober(str(bare.python))))
+    found = [
+        softened(Problem("missing-name", "error", (name,), "", Remedy()), unused).severity
+        for name in ("flax", "haliax", "jax")
+    ]
+    assert found == [severity, "error", "error"]
 
 
 @pytest.mark.slow(tiny=True)

@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from jaxproof.matrix import pin_lists
 # JAX's own parts, and jaxproof, whose ranges the matrix covers.
 _NOT_DEPENDENTS = re.compile(r"jax|jaxlib|jax-(cuda|rocm)\d*-(plugin|pjrt)|libtpu.*|jaxproof")
 _SHOWN_NAMES = 3
+_HALIAX = {"haliax", "marin-haliax"}
 
 
 def dependents(installation: Installation) -> dict[str, str | None]:
@@ -45,6 +46,33 @@ def is_optional(installation: Installation, package: str, module: str) -> bool:
     is_transitive = package not in STEPS and any(package in each for each in needs.values())
     is_complete = needs.get(package, set()) <= installation.versions.keys()
     return is_transitive and is_complete and module not in installation.modules
+
+
+def only_for_haliax(installation: Installation) -> set[str]:
+    """What jaxproof's Haliax brought, such as Flax, and nothing else is known to want."""
+    needs = _needs(installation)
+    haliax = needs.get("jaxproof", set()) & _HALIAX
+    brought = _with_their_needs(haliax, needs)
+    wanted = (needs.keys() - brought) | set(installation.requested)
+    needs["jaxproof"] = needs.get("jaxproof", set()) - haliax
+    return brought - haliax - _with_their_needs(wanted - haliax, needs)
+
+
+def softened(problem: Problem, unused: Set[str]) -> Problem:
+    """One step less severe, if it blames only `unused` packages.
+
+    An error stays a warning, with its fix, since a script of the user's may import anything.
+    """
+    if problem.severity == "info" or not problem.packages or not unused >= set(problem.packages):
+        return problem
+    names = " and ".join(problem.packages)
+    text = (
+        f"Training is not affected: {names} only came with Haliax, which works here. "
+        f"Apply the fix if your own code uses {names}. {problem.text}"
+    )
+    return replace(
+        problem, text=text, severity="warning" if problem.severity == "error" else "info"
+    )
 
 
 def missing_names(
@@ -97,6 +125,13 @@ def _needs(installation: Installation) -> dict[str, set[str]]:
         }
         for name, declared in installation.requirements.items()
     }
+
+
+def _with_their_needs(names: set[str], needs: Mapping[str, set[str]]) -> set[str]:
+    found = set(names)
+    while more := {need for name in found for need in needs.get(name, ())} - found:
+        found |= more
+    return found
 
 
 def _main_module(name: str, packages: Mapping[str, str]) -> str | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from jaxproof.doctor.cells import judged_by_matrix
+from jaxproof.doctor.dependents import only_for_haliax, softened
 from jaxproof.doctor.ecosystem import pairs
 from jaxproof.doctor.ecosystem.index import Index
 from jaxproof.doctor.ecosystem.lists import resolve_list
@@ -150,6 +151,10 @@ def _examine_interpreter(prober: Prober, output: Path, log_path: Path | None) ->
     # A step that has just passed here counts for more than the table's run of it.
     broken = pairs.broken_pairs(versions, problems)
     problems += [each for each in broken if STEPS[each.packages[0]] not in live.passed_steps]
+    # With a log, something has failed already, and any fault may be the cause.
+    if STEPS["haliax"] in live.passed_steps and not log_path:
+        unused = only_for_haliax(installation)
+        problems = [softened(each, unused) for each in deduplicated(problems)]
 
     # With a CPU-only JAX beside a device, the cell to offer is one that uses the device.
     accelerator = versions.accelerator

@@ -35,6 +35,7 @@ class Installation:
     installed_by: str  # The tool that installed JAX, as its record says.
     versions: Mapping[str, str]
     requirements: Mapping[str, Sequence[str]]  # What each distribution declares.
+    requested: Sequence[str]  # Those that pip was asked for by name.
     shared_libraries: Mapping[str, Sequence[str]]  # By distribution.
     modules: Mapping[str, Sequence[str]]  # And the distributions that own each.
     packages: Mapping[str, Mapping[str, str]]  # By distribution, the path of each by its name.

@@ -72,6 +72,7 @@ def survey() -> dict[str, Any]:
     roots: dict[str, str] = {}
     stale: dict[str, list[str]] = {}
     installed_by = ""
+    requested = []
     for distribution in _distributions():
         metadata = _metadata(distribution)
         name = re.sub(r"[-_.]+", "-", metadata.get("Name") or "").lower()
@@ -83,8 +84,12 @@ def survey() -> dict[str, Any]:
             continue
         versions[name] = version
         roots[name] = root
+        installer = (distribution.read_text("INSTALLER") or "").strip()
         if name == "jax":
-            installed_by = (distribution.read_text("INSTALLER") or "").strip()
+            installed_by = installer
+        # uv marks every package as requested.
+        if installer == "pip" and distribution.read_text("REQUESTED") is not None:
+            requested.append(name)
         requirements[name] = metadata.get_all("Requires-Dist") or []
         code = dict(_code_files(distribution))
         files[name] = [f"{root}/{path}" for path in code if ".so" in path]
@@ -98,6 +103,7 @@ def survey() -> dict[str, Any]:
         "installed_by": installed_by,
         "versions": versions,
         "requirements": requirements,
+        "requested": requested,
         "shared_libraries": {name: paths for name, paths in files.items() if paths},
         "modules": _module_owners(digests),
         "packages": _packages(digests),
