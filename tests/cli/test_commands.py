@@ -17,6 +17,11 @@ from jaxproof.io.errors import InputError
 JAXPROOF = [sys.executable, "-m", "jaxproof"]
 
 
+def test_the_list_of_commands_has_whole_sentences(cli):
+    code, out, _ = cli("--help")
+    assert (code, "..." in out.partition("Commands:")[2], "Exits" in out) == (0, False, False)
+
+
 def test_train_eval_and_export(cli, tmp_path):
     config = write_yaml("config.yaml", tiny_config(tmp_path))
     code, out, err = cli("train", config, "--train.steps", "3", "--json", "--output=out")

@@ -1,5 +1,6 @@
 """The `jaxproof` command, and the one place where an error becomes an exit code."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,8 @@ app.command()(harness.verify)
 app.command()(harness.matrix)
 app.command()(harness.gate)
 app.command()(harness.bisect)
+for _command in app.registered_commands:  # Or the list of commands cuts each sentence short.
+    _command.short_help = re.split(r"(?<=\.)\s", _command.callback.__doc__ or "")[0]
 
 
 def _print_version(asked: bool) -> None:
