@@ -118,7 +118,9 @@ class ImageRecipe:
         machine = self.client.info()["Architecture"]
         self.require_disk_space()
         arguments = {"BASE": self.base.id, "PYTHON": cell.python, "ACCELERATOR": cell.accelerator}
+        log.info("Fetching the lock's wheels.")
         with uv_tool.unpacked_wheels(lock, cell, machine, _PYTHON) as wheels:
+            log.info("Adding them to the image. That takes some minutes, and is done once.")
             context = {
                 "Dockerfile": self.project.containers / "Dockerfile",
                 "packages/constraints.txt": _constraints(lock.pins()),
