@@ -146,4 +146,4 @@ def test_a_run_resumes_with_another_kernel_and_records_each(tmp_path, caplog, mo
     assert losses(run) == pytest.approx(expected, abs=1e-5)
     stretches = json.loads((run / "provenance.json").read_text())["stretches"]
     assert [each["config"]["train"]["attention"] for each in stretches] == ["plain", "blocked"]
-    assert "Attention is blocked." in caplog.text
+    assert "Attention uses the blocked kernel." in caplog.text

@@ -46,7 +46,7 @@ def announce(job: Job, done: int) -> None:
         (job.steps - done) * batch_size / len(job.data),
     )
     log.info(
-        "Attention is %s. Activations are %s, and the layers are %s.",
+        "Attention uses the %s kernel. Activations are %s, and the layers are %s.",
         step.attention,
         step.activations,
         "unrolled" if step.unroll else "scanned",
