@@ -68,7 +68,7 @@ def softened(problem: Problem, unused: Set[str]) -> Problem:
     names = " and ".join(problem.packages)
     text = (
         f"Training is not affected: {names} only came with Haliax, which works here. "
-        f"Apply the fix if your own code uses {names}. {problem.text}"
+        f"Apply the fix if your own code uses it. {problem.text}"
     )
     return replace(
         problem, text=text, severity="warning" if problem.severity == "error" else "info"
