@@ -19,8 +19,6 @@ PUBLISHED = (
     ("music-medium", "T4"),
     ("llama-8b", "8xH100"),
     ("llama-8b", "64xH100"),
-    ("llama-8b-qlora", "RTX-3060"),
-    ("llama-8b-qlora", "T4"),
     ("tinyllama", "v3-8"),
     ("gemma-2b", "v5e-8"),
 )

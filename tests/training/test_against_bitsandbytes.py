@@ -38,6 +38,11 @@ SIZES = {
     "gpt_neox": {key: value for key, value in LLAMA.items() if key != "num_key_value_heads"}
     | {"family": "gpt_neox", "hidden_size": 24, "num_attention_heads": 2},
     "phi3": LLAMA | {"family": "phi3", "intermediate_size": 21, "pad_token_id": 0},
+    # It has two groups of layers, and a projection outside them.
+    "gemma4": LLAMA
+    | {"family": "gemma4_text", "layer_types": ["sliding_attention", "full_attention"]}
+    | {"head_dim": 4, "global_head_dim": 8}
+    | {"hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": 40},
     "mixtral": WIDE | {"family": "mixtral", "num_local_experts": 2},
 }
 # As in Unsloth's repos, but that the LM head is quantized too.
@@ -116,7 +121,7 @@ def test_a_base_is_quantized_to_the_checkpoint_that_transformers_saves(folder, c
     ours = open_source(str(folder / case / "adapter")).base_weights()
     theirs = open_source(str(folder / case / "4bit")).weights()
     ours, theirs = ({n: np.asarray(w) for n, w in nf4.packed(each)} for each in (ours, theirs))
-    assert "blocks.attention.key.codes" in ours
+    assert any(name.endswith("attention.key.codes") for name in ours)
     np.testing.assert_equal(ours, theirs)
 
 

@@ -91,6 +91,8 @@ def test_other_kinds_of_quantization_are_named(quantization, kind):
 @pytest.mark.parametrize("unroll", [False, True])
 def test_the_step_holds_few_dequantized_matrices_at_once(tmp_path, unroll):
     """Neither for the backward pass, nor ahead of the loop over layers or over micro-batches."""
+    if unroll and jax.__version_info__ < (0, 7):
+        pytest.skip("This XLA drops a CPU's barriers, and then merges the two dequantizations.")
     sizes = LLAMA | {"hidden_size": 256, "intermediate_size": 2048, "num_hidden_layers": 4}
     settings = {"micro_batch_size": 1, "rematerialize": False, "unroll": unroll}
     lora = QLORA | {"targets": ["q_proj"]}

@@ -265,6 +265,8 @@ def default_unroll(step: Step) -> bool:
         return False
     if architecture.experts is not None:  # Each layer's would be copied for its loop, and kept.
         return False
+    if step.quantized:  # So would its codes, and older XLA on a CPU keeps them dequantized too.
+        return False
     if platform == "cpu":
         is_wide = architecture.embed_size >= _MIN_WIDTH_TO_UNROLL_ON_A_CPU
         return is_wide and architecture.layers <= _MAX_LAYERS_TO_UNROLL_ON_A_CPU
