@@ -27,8 +27,8 @@ _Carry = TypeVar("_Carry")
 _MIN_TILE, _MAX_TILE = 512, 2048
 # On a CPU each tile copies its expert's weights and adds to their gradient, which rivals the
 # matmuls. So it has these multiples of a unit, and most experts need one tile.
-_MULTIPLES, _MIN_UNIT, _MAX_UNIT = (1, 2, 3, 4), 16, 128
-_FEW_TOKENS = 64  # Too few to be worth compiling a loop for each size.
+_MULTIPLES, _MIN_UNIT, _MAX_UNIT = range(1, 7), 16, 128
+_FEW_TOKENS = 128  # Too few to be worth compiling a loop for each size.
 _MAX_UNROLLED_TILES = 8
 
 
@@ -42,10 +42,12 @@ class Grouping:
 
     @classmethod
     def of(cls, tokens: int, experts: int, active: int, platform: str) -> Self:
-        """The smallest tile has about half of an expert's mean load, so padding adds a quarter."""
+        """Padding adds about a quarter to an expert's mean load, and on a CPU an eighth."""
         half = 1 << (tokens * active // (2 * experts) - 1).bit_length()
+        if platform == "cpu" and tokens <= _FEW_TOKENS:
+            return cls((min(tokens, _FEW_TOKENS // 2),))
         if platform == "cpu":
-            unit = tokens if tokens <= _FEW_TOKENS else min(max(half, _MIN_UNIT), _MAX_UNIT)
+            unit = min(max(half // 2, _MIN_UNIT), _MAX_UNIT)
             return cls(tuple(sorted({min(unit * each, tokens) for each in _MULTIPLES})))
         # When an accelerator decodes, a loop would copy all of a layer's experts from their stack.
         most_tiles = tokens * active
