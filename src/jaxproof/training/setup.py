@@ -81,7 +81,9 @@ def measure_reference(job: Job, steps: range, hosts: Hosts, run: RunFolder | Non
     job.reference.measure(job.step, job.data, map(job.indices, steps), start, hosts)
     if job.validation is not None:
         data = job.validation.digest
-        precision = hosts.lead(lambda: run and best.validation_precision(run, data, steps.start))
+        precision = hosts.lead(
+            lambda: best.validation_precision(run, data, steps.start) if run else None
+        )
         step = job.validation_step(precision, hosts)
         job.reference.measure_all(step, job.validation, start, hosts)
 

@@ -129,7 +129,7 @@ def train_on_pairs(model: Any, settings: Settings, lines: str) -> None:
     from trl import DPOConfig, DPOTrainer
     from trl.experimental.orpo import ORPOConfig, ORPOTrainer
 
-    class Reporter(TrainerCallback):
+    class Reporter(TrainerCallback):  # type: ignore[misc]
         def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
             report(lines, {"loss": logs["loss"] if math.isfinite(logs["loss"]) else None})
 
