@@ -179,3 +179,14 @@ def test_a_session_without_a_config_gets_as_far_as_the_device(session, nvidia_sm
     nvidia_smi("No devices were found", code=6)
     done = subprocess.run([ROOT / "nox", "-s", session], capture_output=True, text=True)
     assert (done.returncode, "Error: nvidia-smi found no usable GPU" in done.stderr) == (1, True)
+
+
+def test_a_quickstart_whose_proofs_fail_says_that_it_did_not_train(monkeypatch, caplog):
+    project = Project.jaxproof()
+    broken = project.all_evidence()[project.catalog.known_broken[0].name]
+    monkeypatch.setattr(sessions, "_load_config", lambda *_: None)
+    monkeypatch.setattr(sessions, "_training_command", lambda *_: None)
+    monkeypatch.setattr(runners, "build", lambda *_: None)
+    monkeypatch.setattr(sessions, "_local_evidence", lambda *_: broken)
+    assert sessions.main_job(project, "venv", []) == 1
+    assert "Nothing was trained." in caplog.text

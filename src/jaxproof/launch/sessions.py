@@ -46,6 +46,8 @@ def main_job(project: Project, runner: RunnerName | None, overrides: Sequence[st
     code = _train(project, cell, environment, command) if evidence.status == "verified" else 1
     with redirect_stdout(sys.stderr if "--json" in overrides else sys.stdout):
         print_table([evidence_row(evidence)])
+    if evidence.status != "verified":
+        log.warning("Nothing was trained. `./nox -s train_cpu` trains without these checks.")
     return code
 
 
