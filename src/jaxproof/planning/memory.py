@@ -132,7 +132,8 @@ def _scratch(step: Step, batch: BatchShape) -> float:
 
     # A block's backward pass holds its gradients, and what it recomputes or a scan copies out.
     recomputed = _for_experts(step, tokens) + _for_delta_net(step, tokens)
-    working = _WORKING_BLOCKS * block + copy + dequantized + recomputed
+    blocks = _WORKING_BLOCKS - (step.rematerialize is True)  # Then there is nothing to copy out.
+    working = blocks * block + copy + dequantized + recomputed
     if step.sharding.device.platform == "cpu":
         # Its matmuls write float32, and its schedule reuses little of the loss's memory.
         return throughout + saved + loss + (4 - itemsize) * logits + trained + working

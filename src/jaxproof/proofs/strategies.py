@@ -258,7 +258,7 @@ _gemma4 = {
     "num_global_key_value_heads": st.just(1),
     "head_dim": st.just(6),
     "global_head_dim": st.just(12),
-    "rms_norm_eps": st.just(1e-2),  # Likewise.
+    "rms_norm_eps": st.just(0.5),  # Likewise, with its many norms and unscaled scores.
     "rope_parameters": st.just(
         {
             "sliding_attention": {"rope_type": "default", "rope_theta": 8.0},
