@@ -23,8 +23,8 @@ from jaxproof.convert.families import (
     parse_config,
 )
 from jaxproof.io.errors import InputError
-from jaxproof.models.architecture import Dropout
 from jaxproof.models.initialization import random_weights
+from jaxproof.models.specs import Dropout
 from jaxproof.proofs import strategies
 
 PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yaml").read_text())

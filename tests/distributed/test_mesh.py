@@ -19,8 +19,8 @@ from jaxproof.data.packing import Batch
 from jaxproof.distributed import sharding as mesh
 from jaxproof.distributed.sharding import MeshShape, Sharding, build_mesh
 from jaxproof.io.errors import InputError
-from jaxproof.models.architecture import Dropout
 from jaxproof.models.lora import Lora
+from jaxproof.models.specs import Dropout
 from jaxproof.planning import workload
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.state import fresh_state, to_arrays, trained_axes

@@ -12,12 +12,12 @@ from jaxproof.config.schema import MeshConfig, OptimizerConfig
 from jaxproof.convert.families import parse_sizes
 from jaxproof.data.packing import PackedBatch
 from jaxproof.distributed.sharding import Sharding
-from jaxproof.models.architecture import Dropout, Window
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.kernels import dispatch
 from jaxproof.models.kernels.choice import AttentionKernel
 from jaxproof.models.kernels.inputs import KV_AXES, QUERY_AXES, AttentionMask
 from jaxproof.models.kernels.trial import KernelTrial
+from jaxproof.models.specs import Dropout, Window
 from jaxproof.planning import attention
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.step import Step

@@ -11,7 +11,6 @@ import jaxproof
 from helpers import LLAMA, losses, tiny_config, write_ids
 from jaxproof.convert.families import parse_sizes
 from jaxproof.io.errors import InputError, UnavailableError
-from jaxproof.models.architecture import Dropout, Window
 from jaxproof.models.kernels import dispatch
 from jaxproof.models.kernels.choice import (
     AttentionKernel,
@@ -20,6 +19,7 @@ from jaxproof.models.kernels.choice import (
     why_unsupported,
 )
 from jaxproof.models.kernels.trial import KernelTrial
+from jaxproof.models.specs import Dropout, Window
 from jaxproof.planning import attention
 
 MODEL = replace(parse_sizes(LLAMA).architecture(), head_size=64)

@@ -16,13 +16,13 @@ from helpers import LLAMA
 from jaxproof.config.schema import MeshConfig
 from jaxproof.convert.families import parse_sizes
 from jaxproof.distributed.sharding import Sharding
-from jaxproof.models.architecture import Dropout, Window
 from jaxproof.models.context import KEPT, ForwardContext
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.kernels import cudnn, cudnn_calls, dispatch
 from jaxproof.models.kernels.choice import AttentionKernel, AttentionSpec
 from jaxproof.models.kernels.inputs import KV_AXES, QUERY_AXES
 from jaxproof.models.kernels.trial import KernelTrial
+from jaxproof.models.specs import Dropout, Window
 from jaxproof.planning import attention
 
 pytestmark = pytest.mark.slow(tiny=True)

@@ -10,10 +10,10 @@ import pytest
 
 from helpers import GPT2, LLAMA
 from jaxproof.convert.families import parse_sizes
-from jaxproof.models.architecture import Dropout
 from jaxproof.models.context import DtypePolicy, ForwardContext
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.loss import cross_entropy
+from jaxproof.models.specs import Dropout
 
 BFLOAT16 = DtypePolicy(matmul="bfloat16", activations="bfloat16")
 GEMMA3 = {"family": "gemma3_text", "head_dim": 8, "sliding_window": 50, "sliding_window_pattern": 2}

@@ -14,12 +14,12 @@ from jaxproof.config.schema import MeshConfig, OptimizerConfig
 from jaxproof.convert.families import parse_sizes
 from jaxproof.data.packing import Batch
 from jaxproof.distributed.sharding import Sharding
-from jaxproof.models.architecture import Dropout
 from jaxproof.models.compilation import compiler_options
 from jaxproof.models.context import ActivationSharding, ForwardContext
 from jaxproof.models.embedding import look_up
 from jaxproof.models.lora import Lora
 from jaxproof.models.loss import _logsumexp_in_one_pass
+from jaxproof.models.specs import Dropout
 from jaxproof.training.optimizer import Optimizer
 from jaxproof.training.state import trained_axes
 from jaxproof.training.step import Step

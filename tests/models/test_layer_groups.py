@@ -17,7 +17,6 @@ from jaxproof.compat import axis_names
 from jaxproof.convert.families import FAMILIES, parse_sizes
 from jaxproof.convert.families.llama import Llama, in_block
 from jaxproof.convert.tensor_files import open_tensors, write_file
-from jaxproof.models.architecture import Window
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.decoding import CachedDecoder
@@ -25,6 +24,7 @@ from jaxproof.models.feed_forward import feed_forward
 from jaxproof.models.generation import Generator
 from jaxproof.models.layers import Linear
 from jaxproof.models.loss import cross_entropy
+from jaxproof.models.specs import Window
 
 TOY = LLAMA | {"family": "toy", "num_hidden_layers": 3, "initializer_range": 0.3}
 TOKENS = np.random.RandomState(0).randint(40, size=(2, 9))

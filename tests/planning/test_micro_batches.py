@@ -16,7 +16,7 @@ from jaxproof.convert.families import parse_sizes
 from jaxproof.distributed.hosts import Hosts
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io.errors import JaxproofError
-from jaxproof.models.architecture import Window
+from jaxproof.models.specs import Window
 from jaxproof.planning import devices
 from jaxproof.planning.estimates import FormulaEstimator, flops_per_token
 from jaxproof.planning.oom import explaining_oom, remedies, warn_if_too_large

@@ -33,7 +33,8 @@ from jaxproof.convert.tensors import (
     stacked_tensors,
 )
 from jaxproof.io.errors import InputError, listing
-from jaxproof.models.architecture import BLOCKS, Architecture, Axes, is_block_matrix
+from jaxproof.models.architecture import Architecture, is_block_matrix
+from jaxproof.models.specs import BLOCKS, Axes
 
 _LAYER = re.compile(r"\.(\d{1,9})\.")
 _ROWS_PER_KIND = 4

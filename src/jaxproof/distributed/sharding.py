@@ -22,9 +22,10 @@ from numpy.typing import DTypeLike, NDArray
 from jaxproof.config.schema import MeshConfig
 from jaxproof.io import hardware
 from jaxproof.io.errors import InputError, UnavailableError, first_line, listing
-from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import ActivationSharding
 from jaxproof.models.initialization import HostWeights
+from jaxproof.models.specs import Axes
 
 Devices = Sequence[Any]
 

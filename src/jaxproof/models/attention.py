@@ -13,13 +13,14 @@ import jax.numpy as jnp
 from haliax import NamedArray
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import Architecture, Axes, HeadsSpec, LayerGroup
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.kernels import dispatch
 from jaxproof.models.kernels.inputs import AttentionMask
 from jaxproof.models.kv_cache import KeysAndValues, KVCache
 from jaxproof.models.layers import Linear, Norm, Weights, recomputed
 from jaxproof.models.rope import Span, apply_rope
+from jaxproof.models.specs import Axes, HeadsSpec, LayerGroup
 
 
 class Attention(eqx.Module):

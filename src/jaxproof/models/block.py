@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 from haliax import NamedArray
 
-from jaxproof.models.architecture import Architecture, DeltaNetSpec, ExpertsSpec, LayerGroup
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.attention import Attention
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.delta_net import DeltaNet
@@ -16,6 +16,7 @@ from jaxproof.models.feed_forward import Auxiliary, feed_forward
 from jaxproof.models.layer_embeddings import LayerInput
 from jaxproof.models.layers import Norm, Weights, scaled
 from jaxproof.models.rope import Span
+from jaxproof.models.specs import DeltaNetSpec, ExpertsSpec, LayerGroup
 
 feed_forward.register(ExpertsSpec, mixture_of_experts)
 

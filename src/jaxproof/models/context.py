@@ -13,9 +13,9 @@ from jax.sharding import NamedSharding
 from jax.typing import DTypeLike
 
 from jaxproof.compat import axis_names, rounded_dot
-from jaxproof.models.architecture import Axes
 from jaxproof.models.dropout import derive_seed, keep_mask
 from jaxproof.models.kernels.choice import AttentionKernel
+from jaxproof.models.specs import Axes
 
 Precision = Literal["float32", "bfloat16"]
 Rematerialization = bool | Literal["selective"]

@@ -26,13 +26,7 @@ from jax.typing import DTypeLike
 from numpy.typing import NDArray
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import (
-    Architecture,
-    DeltaNetSpec,
-    HeadsSpec,
-    is_block_matrix,
-    is_matrix,
-)
+from jaxproof.models.architecture import Architecture, is_block_matrix, is_matrix
 from jaxproof.models.block import Memory
 from jaxproof.models.compilation import CompilerOptions, compiler_options
 from jaxproof.models.context import AxisNames, DtypePolicy, ForwardContext, Precision
@@ -41,6 +35,7 @@ from jaxproof.models.delta_net import DeltaNetCache
 from jaxproof.models.kv_cache import KVCache
 from jaxproof.models.layers import Weights
 from jaxproof.models.rope import Span
+from jaxproof.models.specs import DeltaNetSpec, HeadsSpec
 from jaxproof.models.stack import unstack
 
 Caches = dict[int, KVCache | DeltaNetCache]  # By layer, but for those that read another's.

@@ -15,12 +15,13 @@ from haliax import NamedArray
 from jax.sharding import Sharding
 from jax.typing import DTypeLike
 
-from jaxproof.models.architecture import Architecture, DeltaNetSpec, LayerGroup
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.feed_forward import ACTIVATIONS, recomputed_in
 from jaxproof.models.kernels.delta_rule import DeltaInputs, gated_delta_rule
 from jaxproof.models.layers import Linear, Norm, Weights
 from jaxproof.models.rope import Span
+from jaxproof.models.specs import DeltaNetSpec, LayerGroup
 
 _CONVOLVED = ("query", "key", "value")
 _PROJECTIONS = (*_CONVOLVED, "rate", "time_step", "gate")

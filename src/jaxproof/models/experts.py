@@ -12,11 +12,11 @@ from jax.sharding import PartitionSpec
 
 from jaxproof.compat import axis_names
 from jaxproof.io.errors import InputError
-from jaxproof.models.architecture import ExpertsSpec
 from jaxproof.models.context import ActivationSharding, AxisNames, ForwardContext
 from jaxproof.models.feed_forward import Auxiliary, activate
 from jaxproof.models.kernels.grouped import Arrays, Grouping, mixture
 from jaxproof.models.layers import Linear, Weights, recomputed
+from jaxproof.models.specs import ExpertsSpec
 
 LOAD = "load"
 """An auxiliary output: how many of the counted tokens went to each expert."""

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from haliax import NamedArray
 
-from jaxproof.models.architecture import Activation, FeedForwardSpec, MlpSpec
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.layers import Linear, Weights
+from jaxproof.models.specs import Activation, FeedForwardSpec, MlpSpec
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -9,7 +9,7 @@ from haliax import NamedArray
 from jax.sharding import Sharding
 from jax.typing import DTypeLike
 
-from jaxproof.models.architecture import HeadsSpec
+from jaxproof.models.specs import HeadsSpec
 
 # Each ends in the axis that attention sums over, or a CPU would transpose it for every token.
 _AXES = (("batch", "kv_head", "source", "head"), ("batch", "kv_head", "head", "source"))

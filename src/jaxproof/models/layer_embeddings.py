@@ -6,11 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from haliax import NamedArray
 
-from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import ForwardContext
 from jaxproof.models.embedding import look_up
 from jaxproof.models.feed_forward import activate
 from jaxproof.models.layers import Linear, Norm, Weights, scaled
+from jaxproof.models.specs import Activation
 from jaxproof.models.stack import unstack
 
 

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from haliax import NamedArray
 
-from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.initialization import HostWeights
 from jaxproof.models.layers import Weights
+from jaxproof.models.specs import Axes
 
 Target = tuple[str, ...]
 """Projections that share one A, because they are one fused matrix in torch, as in `qkv_proj`."""

@@ -29,8 +29,8 @@ from haliax import NamedArray
 from jax.typing import DTypeLike
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import Axes
 from jaxproof.models.context import ForwardContext
+from jaxproof.models.specs import Axes
 
 BLOCK = 64
 """How many consecutive values share a scale."""

@@ -10,7 +10,7 @@ from haliax import NamedArray
 from numpy.typing import NDArray
 
 from jaxproof.compat import axis_names
-from jaxproof.models.architecture import Rotary
+from jaxproof.models.specs import Rotary
 
 
 class Span(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxproof.distributed.hosts import ALONE, Hosts
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io.errors import InputError, UnavailableError, first_line
-from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import Precision
 from jaxproof.models.kernels import dispatch, flash_attention
 from jaxproof.models.kernels.choice import (
@@ -22,6 +22,7 @@ from jaxproof.models.kernels.choice import (
     why_unsupported,
 )
 from jaxproof.models.kernels.trial import KernelTrial
+from jaxproof.models.specs import Axes
 from jaxproof.planning.devices import DEVICES
 
 log = logging.getLogger(__name__)

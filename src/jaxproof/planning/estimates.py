@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from jaxproof.io.errors import first_line
 from jaxproof.io.hardware import host_memory
-from jaxproof.models.architecture import Architecture, DeltaNetSpec, HeadsSpec, is_matrix
+from jaxproof.models.architecture import Architecture, is_matrix
 from jaxproof.models.lora import Lora
+from jaxproof.models.specs import DeltaNetSpec, HeadsSpec
 from jaxproof.planning import ahead_of_time, devices, topology
 from jaxproof.planning.ahead_of_time import BatchShape, CompiledStep
 from jaxproof.planning.memory import Memory, cudnn_workspace, estimate, with_scratch

@@ -21,9 +21,10 @@ from jaxproof.convert.quantization import expected_in_nf4
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io.errors import InputError
 from jaxproof.io.hardware import processor_features
-from jaxproof.models.architecture import Architecture, Dropout
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import Precision, Rematerialization
 from jaxproof.models.kernels.choice import AttentionSpec
+from jaxproof.models.specs import Dropout
 from jaxproof.planning import attention
 from jaxproof.planning.ahead_of_time import BatchShape
 from jaxproof.planning.attention import compute_capability

@@ -15,8 +15,8 @@ from jaxproof.convert.loading import open_source
 from jaxproof.convert.model import Model
 from jaxproof.data.packing import Batch
 from jaxproof.distributed.sharding import Sharding
-from jaxproof.models.architecture import Dropout
 from jaxproof.models.context import Precision, Rematerialization
+from jaxproof.models.specs import Dropout
 from jaxproof.proofs.cases import FLOAT32_TOLERANCE, GRADIENT_PREFIX, Case, relative_error
 from jaxproof.proofs.strategies import TRAINED
 from jaxproof.proofs.support import MESH_SIZES, devices

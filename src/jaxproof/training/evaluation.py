@@ -18,12 +18,13 @@ from jaxproof.data.packing import AnyBatch, Rows, is_packed
 from jaxproof.distributed.hosts import ALONE, Hosts
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io.errors import JaxproofError
-from jaxproof.models.architecture import Architecture, Dropout
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.context import Precision
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.kernels.choice import why_unsupported
 from jaxproof.models.layers import Weights
 from jaxproof.models.loss import sequence_losses
+from jaxproof.models.specs import Dropout
 from jaxproof.planning import attention, workload
 from jaxproof.training.log_prob_losses import LogProbLoss
 from jaxproof.training.objectives import DeviceBatch, NextTokenLoss

@@ -19,9 +19,10 @@ from jaxproof.convert.loading import ModelSource
 from jaxproof.distributed.hosts import Hosts
 from jaxproof.distributed.sharding import Sharding, axes_of
 from jaxproof.models import dropout
-from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.layers import Weights
 from jaxproof.models.lora import Lora
+from jaxproof.models.specs import Axes
 from jaxproof.training.optimizer import Optimizer
 
 

@@ -20,13 +20,14 @@ from jaxproof.config.schema import Config
 from jaxproof.data.packing import MAX_PAIRS, AnyBatch
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.models import dropout, nf4
-from jaxproof.models.architecture import Architecture, Axes, is_block_matrix, is_matrix
+from jaxproof.models.architecture import Architecture, is_block_matrix, is_matrix
 from jaxproof.models.compilation import CompilerOptions, compiler_options
 from jaxproof.models.context import DtypePolicy, ForwardContext, Precision, Rematerialization
 from jaxproof.models.decoder import Decoder
 from jaxproof.models.kernels.choice import PORTABLE_KERNEL, KernelName
 from jaxproof.models.layers import Weights
 from jaxproof.models.lora import Lora
+from jaxproof.models.specs import Axes
 from jaxproof.planning.attention import kernel_on_mesh
 from jaxproof.training import balancing
 from jaxproof.training.log_prob_losses import objective_from_config

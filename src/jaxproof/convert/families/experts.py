@@ -8,7 +8,8 @@ from pydantic import Field
 from jaxproof.convert.families.base import TorchModule
 from jaxproof.convert.families.llama import LlamaLike, in_block
 from jaxproof.io.validation import Count, Number, Rate
-from jaxproof.models.architecture import Architecture, ExpertsSpec
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import ExpertsSpec
 
 GATE, UP, DOWN = (f"mlp.experts.{name}" for name in ("gate", "up", "down"))
 

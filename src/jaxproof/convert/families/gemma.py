@@ -6,7 +6,8 @@ from pydantic import field_validator
 
 from jaxproof.convert.families.llama import LlamaLike
 from jaxproof.io.validation import Count, Rate
-from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation
 
 
 class GemmaLike(LlamaLike):

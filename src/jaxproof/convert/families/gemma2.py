@@ -5,7 +5,8 @@ from dataclasses import replace
 from jaxproof.convert.families.gemma import GemmaLike
 from jaxproof.convert.families.llama import LayerType, all_but_every, in_block
 from jaxproof.io.validation import Count, Positive
-from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation
 
 
 class Gemma2(GemmaLike):

@@ -7,7 +7,8 @@ from jaxproof.convert.families.gemma2 import Gemma2
 from jaxproof.convert.families.llama import in_block
 from jaxproof.convert.families.rope import flatten_layer_types
 from jaxproof.io.validation import Count, Positive
-from jaxproof.models.architecture import Architecture, Rotary
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Rotary
 
 
 class Gemma3(Gemma2):

@@ -16,9 +16,9 @@ from jaxproof.convert.families.gemma3 import Gemma3
 from jaxproof.convert.families.llama import LayerType, all_but_every, in_block, layers_of_type
 from jaxproof.convert.families.rope import Fraction
 from jaxproof.io.validation import Count, Integer, Positive, Rate
-from jaxproof.models.architecture import (
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import (
     Activation,
-    Architecture,
     Dropout,
     ExpertsSpec,
     HeadsSpec,

@@ -6,7 +6,8 @@ from pydantic import model_validator
 
 from jaxproof.convert.families.base import Family, TorchModule
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture, Dropout
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, Dropout
 
 _BLOCK = "transformer.h.{layer}"
 _QKV = ("blocks.attention.query", "blocks.attention.key", "blocks.attention.value")

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 from jaxproof.convert.families.base import TorchModule
 from jaxproof.convert.families.rope import Fraction, RotaryFamily
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture, Dropout
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, Dropout
 
 _BLOCK = "gpt_neox.layers.{layer}"
 _QKV = ("blocks.attention.query", "blocks.attention.key", "blocks.attention.value")

@@ -9,7 +9,8 @@ from jaxproof.convert.families.experts import DOWN, GATE, UP, ExpertsFamily, par
 from jaxproof.convert.families.llama import LayerType, all_but_every, in_block
 from jaxproof.convert.families.rope import ORIGINAL_LENGTH
 from jaxproof.io.validation import Count, Positive
-from jaxproof.models.architecture import Architecture, ExpertsSpec
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import ExpertsSpec
 
 _SWIGLU = {"swiglu_alpha": 1.702, "swiglu_limit": 7.0}  # transformers 4 has these as constants.
 _YARN = {"rope_type": "yarn", "factor": 32.0, "beta_fast": 32.0, "beta_slow": 1.0}

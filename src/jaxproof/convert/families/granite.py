@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from jaxproof.convert.families.llama import LlamaLike
 from jaxproof.io.validation import Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation
 
 
 class Granite(LlamaLike):

@@ -7,7 +7,8 @@ from typing import ClassVar, Literal
 from jaxproof.convert.families.base import TorchModule
 from jaxproof.convert.families.rope import RotaryFamily
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture, Dropout, Window
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, Dropout, Window
 
 LayerType = Literal["full_attention", "sliding_attention"]
 

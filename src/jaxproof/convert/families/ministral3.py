@@ -8,7 +8,8 @@ from pydantic import Field
 from jaxproof.convert.families.llama import LlamaLike
 from jaxproof.convert.families.rope import ORIGINAL_LENGTH, RopeScaling, in_version_5
 from jaxproof.io.validation import Count, Number, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture, QueryScaling
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, QueryScaling
 
 _DEFAULT_ROPE = {
     "rope_type": "yarn",

@@ -8,7 +8,8 @@ from pydantic import field_validator
 from jaxproof.convert.families.experts import DOWN, FUSED_EXPERTS, GATE, UP, ExpertsFamily
 from jaxproof.convert.families.llama import in_block
 from jaxproof.io.validation import Count, Number, Positive
-from jaxproof.models.architecture import Activation, Architecture, ExpertsSpec
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, ExpertsSpec
 
 
 class Mixtral(ExpertsFamily):

@@ -7,7 +7,8 @@ from pydantic import model_validator
 
 from jaxproof.convert.families.llama import LlamaLike, in_block
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation
 
 _PRE_NORMS = (("blocks.attention_norm",), ("blocks.mlp_norm",))
 

@@ -9,7 +9,8 @@ from jaxproof.convert.families.llama import LayerType, all_but_every
 from jaxproof.convert.families.olmo2 import OlmoLike
 from jaxproof.convert.families.rope import flatten_layer_types
 from jaxproof.io.validation import Count, Positive
-from jaxproof.models.architecture import Architecture, Rotary
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Rotary
 
 # transformers 4 gives `rope_theta` to every layer. Version 5 gives the sliding layers this value
 # whatever `rope_theta` says, so it is the only one on which they agree.

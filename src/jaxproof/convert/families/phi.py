@@ -8,7 +8,8 @@ from jaxproof.convert.families.base import TorchModule
 from jaxproof.convert.families.llama import in_block
 from jaxproof.convert.families.rope import Fraction, RotaryFamily
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture, Dropout
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, Dropout
 
 
 class Phi(RotaryFamily):

@@ -9,7 +9,8 @@ from jaxproof.convert.families.base import TorchModule
 from jaxproof.convert.families.llama import QUERY_KEY_VALUE, LlamaLike, in_block
 from jaxproof.convert.families.rope import Fraction
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture, Dropout, Rotary
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, Dropout, Rotary
 
 
 class Phi3(LlamaLike):

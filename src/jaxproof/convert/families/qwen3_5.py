@@ -8,7 +8,8 @@ from jaxproof.convert.families.llama import LlamaLike, all_but_every, in_block, 
 from jaxproof.convert.families.qwen3 import Qwen3
 from jaxproof.convert.families.rope import Fraction, in_version_5
 from jaxproof.io.validation import Count, Rate
-from jaxproof.models.architecture import Activation, Architecture, DeltaNetSpec
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, DeltaNetSpec
 
 _CONVOLVED = [f"delta_net.{part}" for part in ("query", "key", "value")]
 

@@ -7,7 +7,8 @@ from jaxproof.convert.families.experts import DOWN, FUSED_EXPERTS, GATE, UP, Exp
 from jaxproof.convert.families.llama import all_but_every, in_block
 from jaxproof.convert.families.qwen3 import Qwen3
 from jaxproof.io.validation import Count, Integer
-from jaxproof.models.architecture import Activation, Architecture, ExpertsSpec
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation, ExpertsSpec
 
 
 class Qwen3Moe(ExpertsFamily):

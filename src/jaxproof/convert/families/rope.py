@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from jaxproof.convert.families.base import Family
 from jaxproof.io.validation import Count, Number, Positive
-from jaxproof.models.architecture import RopeType, Rotary
+from jaxproof.models.specs import RopeType, Rotary
 
 ORIGINAL_LENGTH = "original_max_position_embeddings"
 

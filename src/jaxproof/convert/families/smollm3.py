@@ -5,7 +5,8 @@ from typing import Literal
 
 from jaxproof.convert.families.llama import LayerType, LlamaLike
 from jaxproof.io.validation import Count, Positive, Rate
-from jaxproof.models.architecture import Activation, Architecture
+from jaxproof.models.architecture import Architecture
+from jaxproof.models.specs import Activation
 
 
 class SmolLm3(LlamaLike):

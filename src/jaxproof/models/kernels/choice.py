@@ -7,8 +7,9 @@ from typing import Final, Literal, Self
 
 from jax.sharding import NamedSharding
 
-from jaxproof.models.architecture import Architecture, Axes
+from jaxproof.models.architecture import Architecture
 from jaxproof.models.kernels.cudnn_calls import has_soft_caps, score_bytes
+from jaxproof.models.specs import Axes
 
 KernelName = Literal["cudnn", "splash", "blocked", "plain"]
 
