@@ -15,6 +15,7 @@ from helpers import GPT2, LLAMA, edit_json, scratch_model, tiny_config
 from jaxproof.config.schema import LoraConfig
 from jaxproof.convert import in_memory, nf4
 from jaxproof.convert.adapters import Adapter, lora_from_config
+from jaxproof.convert.export.destinations import MARKER
 from jaxproof.convert.export.writing import export_model
 from jaxproof.convert.loading import open_source
 from jaxproof.data.packing import Batch
@@ -52,6 +53,7 @@ DYNAMIC = {
     "llm_int8_skip_modules": ["model.layers.0.mlp", "model.layers.2.mlp.up_proj", "k_proj"],
 }
 UP = "model.layers.1.mlp.up_proj.weight"
+NO_OFFSET = b'{"quant_type": "nf4", "shape": [192, 64], "blocksize": 64, "nested_blocksize": 256}'
 
 
 def matrices():
@@ -180,6 +182,14 @@ def test_a_loaded_checkpoint_is_known_by_its_folder(folder):
     assert in_memory.reference_to(jaxproof.load(base)) == str(base)
 
 
+def test_a_checkpoint_with_an_exports_marker_is_not_copied_as_floats(folder, tmp_path):
+    base = shutil.copytree(folder / "llama/4bit", tmp_path / "4bit")
+    shutil.copy(folder / "llama/base" / MARKER, base)  # As if it came along with the tokenizer.
+    config = tiny_config(tmp_path, model=str(base), lora={"rank": 2})
+    job = prepare(load_config(config), Sharding.over(jax.devices()[:1]))
+    assert job.base.folder == base
+
+
 def test_a_full_fine_tune_starts_from_the_dequantized_weights(folder, tmp_path, caplog):
     config = tiny_config(tmp_path, model=str(folder / "mixtral/4bit"))
     job = prepare(load_config(config), Sharding.over(jax.devices()[:1]))
@@ -196,6 +206,7 @@ def test_a_full_fine_tune_starts_from_the_dequantized_weights(folder, tmp_path, 
         (".absmax", np.zeros(3, np.float32), r"doesn't fit an NF4 matrix of \[192, 64\]"),
         (".quant_map", VALUES[::-1].copy(), "is not NF4's table"),
         (".quant_state.bitsandbytes__nf4", np.zeros(3, np.uint8), "doesn't describe a matrix"),
+        (".quant_state.bitsandbytes__nf4", np.frombuffer(NO_OFFSET, "u1"), "doesn't describe"),
         (".quant_state.bitsandbytes__nf4", None, "holds uint8, not floats"),
     ],
 )

@@ -1,6 +1,7 @@
 """QLoRA's runs, and what comes of them. test_against_bitsandbytes.py checks the values."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import jax
@@ -9,9 +10,10 @@ import pytest
 from generation_helpers import greedy
 
 import jaxproof
-from helpers import LLAMA, ROOT, outcome, read_lines, scratch_model, tiny_config
+from helpers import LLAMA, ROOT, edit_json, outcome, read_lines, scratch_model, tiny_config
 from jaxproof.checkpoint.store import Checkpoint
-from jaxproof.convert.families import parse_sizes
+from jaxproof.convert.families import apply_model_overrides, parse_config, parse_sizes
+from jaxproof.convert.quantization import expected_in_nf4
 from jaxproof.convert.tensor_files import open_tensors
 from jaxproof.io.errors import InputError
 from jaxproof.models.decoding import CachedDecoder
@@ -23,6 +25,7 @@ pytestmark = pytest.mark.slow(tiny=True)
 
 TOKENS = np.random.RandomState(0).randint(40, size=(2, 8))
 QLORA = {"rank": 2, "quantize": "nf4"}
+NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
 
 
 def train(folder, base, lora=QLORA, **settings):
@@ -47,6 +50,13 @@ def test_a_resumed_run_equals_an_unbroken_one(base, run, tmp_path):
     assert outcome(resumed)["metrics.jsonl"] == outcome(run)["metrics.jsonl"]
     theirs, ours = (Checkpoint(each / "checkpoints/step-4") for each in (run, resumed))
     assert ours.state == theirs.state
+
+
+def test_a_run_from_an_adapter_that_peft_trained_resumes(run, tmp_path):
+    ours = shutil.ignore_patterns("jaxproof*.json")
+    adapter = shutil.copytree(run / "hf", tmp_path / "peft", ignore=ours)
+    train(tmp_path, adapter, steps=2)
+    assert (train(tmp_path, adapter) / "checkpoints/step-4").exists()
 
 
 def test_an_older_reader_refuses_its_checkpoints_and_adapters(run):
@@ -86,6 +96,39 @@ def test_whatever_comes_of_a_run_is_on_the_base_that_it_trained_on(run, tmp_path
 def test_other_kinds_of_quantization_are_named(quantization, kind):
     with pytest.raises(InputError, match=rf"quantized weights \({kind}\) can't be read"):
         parse_sizes(LLAMA | {"quantization_config": quantization})
+
+
+def test_floats_under_a_config_that_says_nf4_are_refused(base, tmp_path):
+    stale = shutil.copytree(base, tmp_path / "stale")
+    edit_json(stale / "config.json", quantization_config=NF4)
+    with pytest.raises(InputError, match="Delete quantization_config"):
+        jaxproof.load(stale)
+
+
+def test_a_quantization_config_in_a_run_points_to_lora_quantize():
+    settings = {"quantization_config": NF4}
+    with pytest.raises(InputError, match=r"lora\.quantize"):
+        apply_model_overrides(parse_sizes(LLAMA), settings)
+    with pytest.raises(InputError, match=r"lora\.quantize"):
+        parse_sizes(LLAMA | settings)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "unquantized"),
+    [
+        ("language_model.model.layers.1.mlp", 1),  # As Unsloth's Gemma 3 has it.
+        ("model.language_model.layers.1.mlp", 1),
+        (r".*layers\.1\.", 1),
+        ("1.mlp.up", 0),
+        ("proj", None),
+    ],
+)
+def test_a_plan_finds_the_skipped_modules(pattern, unquantized):
+    text = {key: value for key, value in LLAMA.items() if key != "family"}
+    stored = NF4 | {"llm_int8_skip_modules": [pattern]}
+    config = {"model_type": "mistral3", "text_config": text, "quantization_config": stored}
+    expected = expected_in_nf4(parse_config(config, "config.json"))
+    assert expected.get("blocks.mlp.up.weight") == unquantized
 
 
 @pytest.mark.parametrize("unroll", [False, True])

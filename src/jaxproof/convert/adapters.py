@@ -33,9 +33,8 @@ class Adapter:
     base: BaseReference
 
     def digest(self) -> str:
-        """Identifies the adapted model: these weights, on that base."""
-        held_as = [self.lora.quantize] if self.lora.quantize else []
-        return files.digest(weights_digest(iter(self.weights.items())), self.base.digest, *held_as)
+        """Identifies these weights on that base, however a run goes on to hold the base."""
+        return files.digest(weights_digest(iter(self.weights.items())), self.base.digest)
 
     def completed(self, base: HostWeights) -> HostWeights:
         """Its weights. Saved modules and token rows that it lacks start as copies from `base`."""

@@ -13,16 +13,16 @@ import math
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from jaxproof.convert.nf4 import PackedMatrix
 from jaxproof.convert.tensors import Index, StoredTensor
 from jaxproof.io.errors import InputError
-from jaxproof.io.validation import Count
+from jaxproof.io.validation import Count, Number
 from jaxproof.models.nf4 import BLOCK, VALUES
 
 _STATE = ".quant_state.bitsandbytes__nf4"
@@ -33,7 +33,13 @@ class _QuantState(BaseModel):
     shape: tuple[Count, Count]  # [outputs, inputs], even for GPT-2's Conv1D.
     blocksize: Annotated[Count, Field(le=4096)]
     nested_blocksize: Annotated[Count, Field(le=4096)] | None = None
-    nested_offset: float = 0.0
+    nested_offset: Number = 0.0
+
+    @model_validator(mode="after")
+    def _check_nesting(self) -> Self:
+        if (self.nested_blocksize is not None) != ("nested_offset" in self.model_fields_set):
+            raise ValueError("double quantization needs both its block size and its offset")
+        return self
 
 
 @dataclass(frozen=True)

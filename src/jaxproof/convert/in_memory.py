@@ -59,7 +59,7 @@ def _digest_at(reference: str) -> str | None:
 
 def _digest(model: Model | loading.ModelSource) -> str:
     if model.adapter is not None:
-        weights = model.adapter.digest()
+        weights = model.adapter.digest() + (model.adapter.lora.quantize or "")
     elif isinstance(model, Model):
         arrays = ((name, weight.array) for name, weight in model.weights.items())
         weights = weights_digest(arrays)

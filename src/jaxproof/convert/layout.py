@@ -235,6 +235,12 @@ def fit_weights(
     ]
     if problems:
         raise InputError(mismatch_table(f"The weights of {origin} don't fit {config}:", problems))
+    is_quantized = any(isinstance(tensor, bnb_files.Nf4Tensor) for tensor in tensors.values())
+    if hf_config.quantization_config is not None and not is_quantized:
+        raise InputError(
+            f"The weights of {origin} are floats, but {config} says that they are in NF4. "
+            "Delete quantization_config from it. To quantize them, set lora.quantize."
+        )
     weights: dict[str, LazyArray] = {}
     for link in _links_for(hf_config, tensors):
         weights |= _quantized_weights(link, tensors) or dict(_lazy_weights(link, tensors))

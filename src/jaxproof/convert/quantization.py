@@ -13,6 +13,7 @@ from haliax import NamedArray
 from jaxproof.convert import layout, nf4
 from jaxproof.convert.adapters import module_names
 from jaxproof.convert.families.base import Family
+from jaxproof.convert.families.multimodal import name_in_memory
 from jaxproof.convert.nf4 import PackedMatrix, QuantizedWeight
 from jaxproof.convert.tensors import entry_at
 from jaxproof.distributed.sharding import Sharding
@@ -88,10 +89,15 @@ def expected_in_nf4(hf_config: Family) -> dict[str, int]:
 
 
 def _is_skipped(module: str, patterns: Sequence[str]) -> bool:
-    """Each pattern is a name, a parent's name or, from transformers 5, a regular expression."""
-    for pattern in map(str, patterns):
+    """Each pattern is a parent's name, a name's end or, from transformers 5, a regular expression.
+
+    A multimodal model's patterns may have the names of an older layout.
+    """
+    for pattern in map(name_in_memory, map(str, patterns)):
+        if f".{pattern}." in f".{module}" or module.endswith(pattern):
+            return True
         with suppress(re.error):
-            if f".{pattern}." in f".{module}." or re.match(rf"({pattern})(\.|$)", module):
+            if re.match(rf"({pattern})((?<=\.)|\.|$)", module):
                 return True
     return False
 

@@ -113,9 +113,9 @@ class Job:
         """With LoRA, where the frozen weights are, and their digest."""
         if self.step.lora is None or self.source.adapter is None:
             return None
-        base = self.source.adapter.base
+        base = model_init.durable_base(self.source, self.config)
         digest = base.digest or weights_digest(self.source.base().weights())
-        return model_init.durable_base(base, self.config).model_copy(update={"digest": digest})
+        return base.model_copy(update={"digest": digest})
 
     @cached_property
     def frozen(self) -> Weights | None:

@@ -171,13 +171,17 @@ def with_adapter(
     return replace(source, assets=assets, adapter=adapter, base=lambda: source)
 
 
-def durable_base(base: BaseReference, config: Config) -> BaseReference:
+def durable_base(source: ModelSource, config: Config) -> BaseReference:
     """Where the run's adapters say that their base is: the run's own copy, if it takes one."""
-    return base.model_copy(update={"name": _base_copy(config)}) if _may_vanish(base) else base
+    assert source.adapter is not None
+    base = source.adapter.base
+    return base.model_copy(update={"name": _base_copy(config)}) if needs_base_copy(source) else base
 
 
 def needs_base_copy(source: ModelSource) -> bool:
-    return source.adapter is not None and _may_vanish(source.adapter.base)
+    """Whatever marker it has, no run wrote a pre-quantized base. A copy would hold only floats."""
+    may_vanish = source.adapter is not None and _may_vanish(source.adapter.base)
+    return may_vanish and source.base().assets.hf_config.quantization_config is None
 
 
 def _may_vanish(base: BaseReference) -> bool:

@@ -3,7 +3,7 @@
 Each is one file with a subclass of `Family`. To add one, start from the nearest, and list it here.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from jaxproof.convert.families.base import Family
@@ -126,6 +126,9 @@ def _family(name: Any, config: Mapping[str, Any], origin: object) -> type[Family
     raise InputError(f"{origin}: the model family {name!r} is not supported.{hint} Known: {known}.")
 
 
-def _unknown_keys(keys: Iterable[str], family: type[Family], present: Iterable[str]) -> list[str]:
+def _unknown_keys(keys: Collection[str], family: type[Family], present: Iterable[str]) -> list[str]:
     known = {*family.model_fields, *family.aliases, *TOKEN_IDS, *present}
-    return [f"{key}: unknown key{suggestion(key, known)}" for key in keys if key not in known]
+    problems = [f"{key}: unknown key{suggestion(key, known)}" for key in keys if key not in known]
+    if "quantization_config" in keys:
+        problems.append("quantization_config: describes stored weights. Set lora.quantize instead")
+    return problems
