@@ -218,8 +218,8 @@ class TrainConfig(Record):
     this need not divide. `auto` [follows from the memory](scaling.md#what-auto-chooses)."""
 
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`bfloat16` is mixed precision, with float32 master weights. `auto` is that on a TPU, from
-    compute capability 8, and on [some CPUs](status.md#on-a-cpu)."""
+    """`bfloat16` is mixed precision, with float32 master weights. `auto` chooses it on a TPU, on a
+    GPU from compute capability 8 (Ampere), and on [some CPUs](status.md#on-a-cpu)."""
 
     activations: Literal["auto", "float32", "bfloat16"] = "auto"
     """The dtype of the residual stream, and of what layers hand one another. `auto` is the
@@ -255,7 +255,8 @@ class TrainConfig(Record):
     """End the run after this many validations in a row that don't improve on the best."""
 
     max_skipped_steps: Annotated[Integer, Field(ge=0)] = 5
-    """How many of any 100 steps may be [skipped](training.md#saving) for not being finite."""
+    """How many of any 100 steps may be [skipped](training.md#how-a-step-is-computed) because their
+    loss or gradient is not finite."""
 
     init_from: Reference | None = None
     """A run or checkpoint to [continue from](training.md#starting-from-another-run)."""
@@ -331,7 +332,7 @@ class ObjectiveConfig(Record):
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that an objective without it keeps the digest that earlier runs recorded."""
+        """An unset `balancing` is left out, to keep the digest that earlier runs recorded."""
         return {key: each for key, each in dump(self).items() if (key, each) != ("balancing", None)}
 
     @property
@@ -422,7 +423,8 @@ class LoraConfig(Record):
 
     targets: Annotated[list[str], Field(min_length=1), BeforeValidator(_as_list)] | None = None
     """PEFT's names for modules, such as `[q_proj, v_proj]` or `[c_attn, mlp.c_proj]`. If unset,
-    every linear layer of the blocks but a router."""
+    every linear layer of the blocks but a router. The experts of gpt-oss and Gemma 4 can't be
+    targets."""
 
     dropout: Rate = 0.0
     """Dropout on each adapter's input."""
@@ -511,22 +513,22 @@ class MeshConfig(Record):
     """The sizes multiply to the number of devices. The one that is None takes what is left."""
 
     data: Count | None = None
-    """Data parallelism: copies of the state. If unset, what `fsdp` and `tensor` leave."""
+    """Data parallelism: copies of the state. If unset, what the other axes leave."""
 
     fsdp: Count | None = None
-    """FSDP: ways that the state is sharded along the model's width. If unset, what `data` leaves,
-    or the most that divide the width."""
+    """FSDP: ways that the state is sharded along the model's width. If unset, what the other axes
+    leave, or if `data` is unset too, the most that divide the width."""
 
     tensor: Count = 1
     """Tensor parallelism: ways that the heads and the MLP are split."""
 
     expert: Count = 1
-    """Expert parallelism: ways that a layer's [experts](models.md#mixtures-of-experts) are shared
-    out. For the other weights and the batch, it adds to `fsdp`."""
+    """Expert parallelism: ways that a layer's [experts](models.md#mixtures-of-experts) are split
+    among devices. For the other weights and the batch, it acts as more `fsdp`."""
 
     @model_serializer(mode="wrap")
     def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """So that a mesh without that axis compares equal to what earlier runs recorded."""
+        """`expert: 1` is left out, so that the mesh equals what earlier runs recorded."""
         return {key: size for key, size in dump(self).items() if (key, size) != ("expert", 1)}
 
 
