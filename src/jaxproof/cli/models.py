@@ -46,7 +46,8 @@ def replay(
 ) -> None:
     """Train a run again from its record, and compare. Exits with 1 if it differs.
 
-    --data.train and --model say where those are now. On many hosts, it takes --hosts.* too.
+    --data.train and --model say where those are now. A run with a loss of your own needs its
+    --objective.function again. On many hosts, it takes --hosts.* too.
     """
     result = jaxproof.replay(run, context.args)
     if as_json:

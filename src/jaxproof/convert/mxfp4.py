@@ -18,9 +18,8 @@ _BLOCK = 32
 _EXPONENT_BIAS = 127
 _MAGNITUDES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 _VALUES = np.concatenate([_MAGNITUDES, -_MAGNITUDES])  # The highest of the 4 bits is the sign.
-_PAIRS = np.stack(
-    [np.tile(_VALUES, 16), np.repeat(_VALUES, 16)], axis=1
-)  # A byte's low bits first.
+# The two values of each byte, with that of its low bits first.
+_PAIRS = np.stack([np.tile(_VALUES, 16), np.repeat(_VALUES, 16)], axis=1)
 
 
 def dequantized(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:

@@ -37,7 +37,8 @@ _AxisMapping = dict[str, tuple[str, ...]]
 # along `batch`. XLA reconciles the two by all-gathering each layer's weights as it is used.
 # Tensor parallelism: these axes are sharded in storage and in use, so they are never gathered.
 _TENSOR: _AxisMapping = {"heads": ("tensor",), "mlp": ("tensor",), "vocab": ("tensor",)}
-# Expert parallelism: so is `expert`. For everything but the experts, that axis is more FSDP.
+# Expert parallelism: the experts are never gathered either. For all other weights, the mesh's
+# `expert` axis is more FSDP.
 _STORAGE = _TENSOR | {"expert": ("expert",), "embed": ("fsdp", "expert")}
 _COMPUTE = _TENSOR | {
     "batch": ("data", "fsdp", "expert"),
@@ -156,7 +157,7 @@ class Sharding:
         placed = {}
         for name, array in weights:
             moving = _place(np.asarray(array, dtype), tuple(axes[name]), self.stored(axes[name]))
-            placed[name] = jax.block_until_ready(moving)  # Or the host would hold several.
+            placed[name] = jax.block_until_ready(moving)  # So that the host holds only one.
         return placed
 
     def _constrain(self, array: NamedArray) -> NamedArray:

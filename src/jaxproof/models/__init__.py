@@ -9,4 +9,5 @@ named arrays, and these are their axes:
     kv_head, group    GQA: a KV head, and its queries  layer   the stacked blocks
     vocab             the vocabulary                   rank    LoRA's rank
     expert            the stacked experts              choice  the router's outputs
+    layer_embed       Gemma 4's per-layer embedding    tap     the width of DeltaNet's convolution
 """

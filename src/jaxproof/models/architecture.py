@@ -35,8 +35,8 @@ class Architecture:
     embed_size: int
     layers: int
     heads: int
-    # With `groups`, these two, `rotary` and `window` are those of the main kind of softmax
-    # attention, for which a kernel is chosen.
+    # If `groups` differ in their attention, `kv_heads`, `head_size`, `rotary` and `window` describe
+    # the main kind of softmax attention, for which the kernel is chosen.
     kv_heads: int  # With fewer than `heads`, this is grouped-query attention (GQA).
     head_size: int
     mlp_size: int
@@ -104,7 +104,7 @@ class Architecture:
 
     @property
     def experts(self) -> ExpertsSpec | None:
-        """Those of the layers that have experts, which are all alike."""
+        """The experts' settings, which are the same in every layer that has any."""
         specs = (group.parallel_experts or group.feed_forward for group in self.groups)
         return next((spec for spec in specs if isinstance(spec, ExpertsSpec)), None)
 
@@ -210,7 +210,7 @@ class Architecture:
 
 
 def is_matrix(name: str) -> bool:
-    """Whether a weight is a projection or an embedding, and not such as a bias or a norm."""
+    """Whether a weight is a projection or an embedding, as opposed to a bias, norm or scale."""
     others = ("norm", "scale", "scales", "sinks", "convolution", "log_speed")
     return not (name.endswith(".bias") or name.removesuffix(".weight").endswith(others))
 

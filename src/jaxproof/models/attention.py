@@ -63,8 +63,8 @@ class Attention(eqx.Module):
     ) -> tuple[NamedArray, KVCache | KeysAndValues]:
         """From [batch, position, embed] to the same, and the keys and values that it attended to.
 
-        In generation, `memory` is a KV cache, to which the new ones are added. Otherwise it is
-        None, but for a layer that reads another's.
+        In generation, `memory` is a KV cache, to which the new keys and values are added. Otherwise
+        it is None, unless this layer shares an earlier layer's keys and values: then it is those.
         """
         heads = self.architecture.heads
         # GQA: query heads are laid out as [kv_head, group]. If tensor parallelism has more devices

@@ -25,7 +25,7 @@ Memory = Any
 
 
 class Block(eqx.Module):
-    """It is built for a whole layer group, and sliced for each layer."""
+    """A layer group's blocks, with weights stacked along `layer`. Slice it to call one layer."""
 
     attention_norm: Norm | None
     attention: Attention | DeltaNet
@@ -88,7 +88,7 @@ class Block(eqx.Module):
     def _add_experts(
         self, spec: ExpertsSpec, dense: NamedArray, x: NamedArray, context: ForwardContext
     ) -> tuple[NamedArray, Auxiliary]:
-        """Gemma 4's experts, and their router, read the residual stream `x` through own norms."""
+        """Gemma 4's experts, and their router, each read the residual stream `x` through a norm."""
         name = f"{self.group.name}.mlp"
 
         def norm(part: str, x: NamedArray) -> NamedArray:

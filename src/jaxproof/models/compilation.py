@@ -12,7 +12,7 @@ CompilerOptions = dict[str, bool | int | str]
 def compiler_options(platform: str, devices: int = 1, *, deterministic: bool) -> CompilerOptions:
     """For `devices` of a platform as JAX names it. A CPU and a TPU are deterministic already."""
     options: CompilerOptions = {}
-    if platform == "cpu":  # Or XLA copies the optimizer's state before it updates it in place.
+    if platform == "cpu":  # This spares a copy of the optimizer's state before its update.
         options = {"xla_cpu_copy_insertion_use_region_analysis": True}
     elif platform in ("gpu", "cuda"):
         options = _for_gpus(devices, deterministic)

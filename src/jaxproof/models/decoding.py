@@ -38,7 +38,7 @@ from jaxproof.models.rope import Span
 from jaxproof.models.specs import DeltaNetSpec, HeadsSpec
 from jaxproof.models.stack import unstack
 
-Caches = dict[int, KVCache | DeltaNetCache]  # By layer, but for those that read another's.
+Caches = dict[int, KVCache | DeltaNetCache]  # By layer. One that shares KV has none.
 
 # More rows than this go to the platform's matmul kernel, which shares each load among them.
 _MAX_MATVEC_ROWS = {"cpu": 4, "gpu": 1, "cuda": 1}
@@ -76,8 +76,8 @@ class CachedDecoder:
     def __init__(
         self, architecture: Architecture, weights: Weights, precision: Precision | None = None
     ):
-        # An adapter may bring float32 embeddings, so a projection stands for the model, if it
-        # is not quantized.
+        # The model's dtype is that of a projection, since an adapter may bring float32 embeddings.
+        # If the projections are quantized, only the embedding is left to go by.
         name = next(filter(is_block_matrix, architecture.weight_axes()))
         matrix = jnp.asarray(weights.get(name, weights["token_embedding.weight"]).array)
         self.architecture = architecture

@@ -21,7 +21,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 Auxiliary = dict[str, NamedArray]
-"""Outputs beside the hidden state, by name, such as a router's load-balancing loss."""
+"""Outputs beside the hidden state, by name, such as how many tokens went to each expert."""
 
 ACTIVATIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=False),
@@ -69,7 +69,7 @@ def activate(
     def hidden(up: NamedArray, gate: NamedArray | None) -> NamedArray:
         return (act(up) if gate is None else act(gate) * up).astype(up.dtype)
 
-    # Or the backward pass would save more of the widest arrays of a block.
+    # These are a block's widest arrays, so the backward pass recomputes them.
     return recomputed_in(context, hidden)(up, gate)
 
 

@@ -151,7 +151,7 @@ def _add_bias(x: jax.Array, bias: jax.Array) -> jax.Array:
 
 
 def _add_bias_backward(_: None, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Or XLA would skip the cotangent's rounding, and store it in float32 for this sum.
+    # Without the barrier, XLA skips the cotangent's rounding and stores it in float32 for this sum.
     cotangent = jax.lax.optimization_barrier(cotangent)
     return cotangent, cotangent.sum((0, 1), jnp.float32)
 

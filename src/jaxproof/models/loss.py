@@ -236,7 +236,7 @@ def _token_losses(
 
 @jax.custom_jvp
 def _logsumexp_in_one_pass(x: jax.Array) -> jax.Array:
-    """The online softmax's, over the last axis. The usual way reads `x` for its maximum first."""
+    """Over the last axis, as in the online softmax. The usual way reads `x` twice."""
 
     def combine(a: Sequence[jax.Array], b: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
         (max_a, sum_a), (max_b, sum_b) = a, b

@@ -36,7 +36,7 @@ def apply_rope(x: NamedArray, rotary: Rotary, span: Span) -> NamedArray:
     frequencies = _frequencies(rotary, rotary.size or x.axis_size("head"), span.end)
     positions = span.position_ids(x)
     angles = positions.array.astype(jnp.float32)[..., None] * frequencies.astype(np.float32)
-    # Or on a CPU, XLA would compute these again for every head and row that they multiply.
+    # Without the barrier, XLA on a CPU computes these again for each head and row they multiply.
     tables = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
     axes = (*axis_names(positions), "head")
     cos, sin = (hax.named(table * rotary.attention_factor, axes) for table in tables)

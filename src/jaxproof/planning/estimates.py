@@ -188,9 +188,8 @@ def _attention_products(
     heads: int, spec: HeadsSpec | DeltaNetSpec, layer: int, seq_len: int
 ) -> float:
     """A token's multiplications in one layer's forward pass, beside those of the projections."""
-    if isinstance(
-        spec, DeltaNetSpec
-    ):  # The key reads the state and writes it, and the query reads.
+    if isinstance(spec, DeltaNetSpec):
+        # The key reads the state and writes it, and the query reads it.
         return 3 * spec.value_heads * spec.size * spec.value_size
     window = spec.window
     reach = min(seq_len, window.size) if window and layer in window.layers else seq_len

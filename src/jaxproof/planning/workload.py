@@ -189,7 +189,7 @@ def with_earlier_choices(
     saved it. What it doesn't record is taken to be the same.
     """
     sharding, train = workload.sharding, workload.config.train
-    # What a checkpoint that doesn't say had.
+    # What a run did before each of these settings existed.
     before: dict[str, Any] = {"rematerialize": True, "activations": "float32", "unroll": False}
     before |= {name: earlier[name] for name in _KEPT_ON_RESUME if name in earlier}
 
@@ -243,7 +243,7 @@ def shortest_seq_len(architecture: Architecture, tokens: int, batch_size: int) -
 
 
 def default_epochs(rows: int, batch_size: int) -> int:
-    """For SFT on conversations. A small data set gets more than one."""
+    """For conversations and preference pairs. A small data set gets more than one."""
     return min(math.ceil(_ENOUGH_STEPS * batch_size / rows), _MAX_EPOCHS)
 
 
@@ -264,9 +264,9 @@ def default_unroll(step: Step) -> bool:
     # Under full checkpointing a scan copies little. What a TPU would gain is not known.
     if step.rematerialize is True or platform == "tpu":
         return False
-    if architecture.experts is not None:  # Each layer's would be copied for its loop, and kept.
-        return False
-    if step.quantized:  # So would its codes, and older XLA on a CPU keeps them dequantized too.
+    # XLA would keep a second copy of each layer's experts, or of its 4-bit codes. Older XLA on a
+    # CPU would keep the dequantized matrices too.
+    if architecture.experts is not None or step.quantized:
         return False
     if platform == "cpu":
         is_wide = architecture.embed_size >= _MIN_WIDTH_TO_UNROLL_ON_A_CPU

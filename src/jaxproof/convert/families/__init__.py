@@ -81,7 +81,8 @@ def apply_model_overrides(hf_config: Family, overrides: Mapping[str, Any]) -> Fa
         config["rope_parameters"] = None
     scaling = overrides.get("rope_scaling") or overrides.get("rope_parameters")
     if isinstance(scaling, dict) and ORIGINAL_LENGTH in scaling and ORIGINAL_LENGTH in config:
-        config[ORIGINAL_LENGTH] = scaling[ORIGINAL_LENGTH]  # Or the model's own would win.
+        # The model's top-level setting would win over the one in the override.
+        config[ORIGINAL_LENGTH] = scaling[ORIGINAL_LENGTH]
     problems = _unknown_keys(overrides, family, [*config, *_SET_BY_THE_EXPORT])
     problems += [
         f"{key}: follows from the weights, and can't be set"
@@ -111,7 +112,7 @@ def config_differences(asked: Family, stored: Family) -> list[str]:
 
 
 def _shapes(hf_config: Family) -> object:
-    """A head's size counts too, though no axis has it, and so does which layers have what."""
+    """The weights' axes, and two things that they don't show: each layer's group and head size."""
     architecture = hf_config.architecture()
     kinds = [(group.name, group.attention.size) for group in architecture.group_of_each_layer()]
     return architecture.weight_axes(), kinds

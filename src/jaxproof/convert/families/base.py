@@ -53,11 +53,11 @@ class Family(BaseModel):
     default_tokenizer: ClassVar[str]  # The class that transformers takes if none is named.
     base_prefix: ClassVar[str]  # Missing from the names in files saved without an LM head.
     modules: ClassVar[tuple[TorchModule, ...]]  # The tensor table.
-    # Another that is only read, for files in which each layer's experts are fused.
+    # A second table, only for reading files in which each layer's experts are fused.
     fused_modules: ClassVar[tuple[TorchModule, ...]] = ()
     dequantizes: ClassVar[str | None] = None  # A `quant_method` that is undone on loading.
     buffers: ClassVar[tuple[str, ...]]  # Suffixes of tensors that old files hold, and we ignore.
-    has_unused_tensors: ClassVar[bool] = False  # Whether any of its own `passes_through`.
+    has_unused_tensors: ClassVar[bool] = False  # Whether `passes_through` holds without a wrapper.
     aliases: ClassVar[dict[str, str]] = {}  # transformers' `attribute_map`.
     # Settings that are never exported as null, since transformers would use the null as a value.
     omitted_if_none: ClassVar[tuple[str, ...]] = ()

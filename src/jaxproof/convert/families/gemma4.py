@@ -66,6 +66,23 @@ _DEFAULT_ROPES = _Ropes(
 )
 
 
+def _global_heads(by_layer: Any, config: dict[str, Any]) -> dict[str, Any]:
+    """The sizes in a `per_layer_config`, which must be empty or set every global layer alike."""
+
+    def number(layer: object) -> str:  # The keys may be padded with zeros.
+        return str(layer).lstrip("0")
+
+    types = config.get("layer_types") or ()
+    full = [number(layer) for layer, kind in enumerate(types) if kind == "full_attention"]
+    known = {"head_dim", "num_key_value_heads"} if config.get("attention_k_eq_v") else {"head_dim"}
+    sizes = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
+    if isinstance(sizes, dict) and sizes.keys() <= known:
+        given = {number(layer): own for layer, own in by_layer.items()}
+        if not given or given == dict.fromkeys(full, sizes):
+            return sizes
+    raise ValueError("per_layer_config: may only give all full_attention layers the same heads")
+
+
 class Gemma4(Family):
     model_type = "gemma4_text"
     torch_class = "Gemma4ForCausalLM"
@@ -130,23 +147,7 @@ class Gemma4(Family):
         if "per_layer_config" not in config:
             return config
         config = dict(config)
-        by_layer, types = config.pop("per_layer_config") or {}, config.get("layer_types") or ()
-        full = [
-            str(layer).lstrip("0") for layer, kind in enumerate(types) if kind == "full_attention"
-        ]
-        sizes: Any = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
-        known = (
-            {"head_dim", "num_key_value_heads"} if config.get("attention_k_eq_v") else {"head_dim"}
-        )
-        if not (
-            isinstance(sizes, dict)
-            and sizes.keys() <= known
-            and {str(layer).lstrip("0"): own for layer, own in by_layer.items()}
-            in ({}, dict.fromkeys(full, sizes))
-        ):
-            raise ValueError(
-                "per_layer_config: may only give all full_attention layers the same heads"
-            )
+        sizes = _global_heads(config.pop("per_layer_config") or {}, config)
         config["global_head_dim"] = sizes.get("head_dim", config.get("head_dim", 256))
         if "num_key_value_heads" in sizes:
             config["num_global_key_value_heads"] = sizes["num_key_value_heads"]

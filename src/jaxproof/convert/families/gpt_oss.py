@@ -67,10 +67,9 @@ class GptOss(ExpertsFamily):
         return self
 
     def architecture(self) -> Architecture:
+        # The activation is x * sigmoid(1.702 x), whatever `hidden_act` says.
         dense = replace(
-            self.llama_architecture(
-                "quick_gelu"
-            ),  # x * sigmoid(1.702 x), whatever `hidden_act` is.
+            self.llama_architecture("quick_gelu"),
             attention_bias=self.attention_bias,
             attention_sinks=True,
             window=self.window(

@@ -24,9 +24,8 @@ class _Kind(NamedTuple):
     torch_class: str
     text_families: tuple[str, ...]  # The first is the default.
     others: tuple[str, ...]  # The modules beside the text model.
-    ignored: str = (
-        ""  # A setting that transformers applies to the text model only when it is alone.
-    )
+    # A setting that transformers applies to the text model only when it is alone.
+    ignored: str = ""
     is_tied: bool = True  # transformers' default for the outer `tie_word_embeddings`.
 
 

@@ -130,7 +130,7 @@ def flatten_layer_types(config: dict[str, Any], sliding_theta: str) -> dict[str,
 
 
 def in_version_5(config: dict[str, Any]) -> dict[str, Any]:
-    """For a family that transformers 4 lacks, so that other loaders know only 5's spelling."""
+    """With `rope_parameters`: the only spelling that loaders know for a family that is new in 5."""
     rope = config.pop("rope_scaling", None) or {"rope_type": "default"}
     rope["rope_theta"] = config.pop("rope_theta")
     if "partial_rotary_factor" in config:
@@ -177,7 +177,7 @@ class RotaryFamily(Family):
                 scaling["type"] = scaling.setdefault("rope_type", scaling["type"])
             if scaling in ({}, {"rope_type": "default"}):  # A factor with no type is a mistake.
                 scaling = None
-        if scaling is None and "rope_scaling" not in config:  # Or an export would add a null.
+        if scaling is None and "rope_scaling" not in config:  # So that an export adds no null.
             return config
         return config | {"rope_scaling": scaling}
 
