@@ -122,7 +122,7 @@ def lora_from_config(config: LoraConfig, hf_config: Family) -> Lora:
 
 
 def linear_links(hf_config: Family) -> dict[Target, layout.TensorLink]:
-    """Every linear layer of the blocks: what PEFT calls "all-linear", but for any routers."""
+    """Every linear layer of the blocks: PEFT's "all-linear", less routers and fused experts."""
     return {
         tuple(name.removesuffix(".weight") for name in link.weights): link
         for link in layout.tensor_links(hf_config)
@@ -164,7 +164,7 @@ def choose_targets(hf_config: Family, names: Sequence[str] | None) -> tuple[Targ
 
 
 def target_names(hf_config: Family, targets: Sequence[Target]) -> list[str]:
-    """The inverse of `choose`: names that match `targets` and nothing else.
+    """The inverse of `choose_targets`: names that match `targets` and nothing else.
 
     The last part of a name will do, unless it is ambiguous, as GPT-2's c_proj is.
     """

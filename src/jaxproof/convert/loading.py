@@ -38,7 +38,7 @@ from jaxproof.runs.folder import RunFolder
 ASSETS_FOLDER = "model"
 """Where a checkpoint keeps its config.json and tokenizer."""
 OTHER_TENSORS_FOLDER = "other_tensors"
-"""Where a full fine-tune's checkpoint keeps a multimodal model's vision tower and projector."""
+"""Where a full fine-tune's checkpoint keeps the tensors that pass through, such as a vision tower."""
 
 
 class ResumableState(Protocol):
@@ -69,9 +69,8 @@ class ModelSource:
     weights: Callable[[], HostWeights]
     checkpoint: Checkpoint | None = None
     revision: str | None = None  # The commit, for a model from the hub.
-    location: BaseReference = field(
-        default_factory=BaseReference
-    )  # How an adapter of this model finds it again.
+    # How an adapter of this model finds it again.
+    location: BaseReference = field(default_factory=BaseReference)
     adapter: Adapter | None = None
     base: Callable[[], "ModelSource"] = _no_base  # The adapter's base, checked against its digest.
     foreign_state: ResumableState | None = None  # From a checkpoint of Levanter's.

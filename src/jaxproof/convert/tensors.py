@@ -108,7 +108,7 @@ class StoredTensor:
 
 
 OtherTensors = Callable[[], Sequence[StoredTensor]]
-"""Opens a multimodal model's tensors beside its text model, which go unchanged into an export."""
+"""Opens the tensors that go unused and unchanged into an export, such as a vision tower's."""
 
 
 def held_in_memory(tensors: Iterable[StoredTensor]) -> OtherTensors:

@@ -382,7 +382,7 @@ def _ordered_dict(arguments: tuple[Any, ...]) -> dict[str, Any]:
             return {}
         case (list() as pairs,) if all(isinstance(each, list) and len(each) == 2 for each in pairs):
             entries = {key: value for key, value in pairs if _is_name(key)}  # Python 2's form.
-            pairs.clear()  # Or a file could have one long list copied again and again.
+            pairs.clear()  # So that no file has one long list copied again and again.
             return entries
     raise ValueError("an OrderedDict is described wrongly")
 

@@ -34,7 +34,7 @@ class PromptCodec:
     def stop_ids(self, configured: list[int]) -> Sequence[int | None]:
         if self._words is None:
             return []  # Training adds no EOS to token ids, and the config's may be any token.
-        # As in vLLM. Only Qwen3.5's tokenizer knows its end of turn.
+        # As in vLLM. Qwen3.5's end of turn is its tokenizer's EOS, and is not in its config.
         return [*configured, self._words.special_ids()["eos_token_id"]]
 
     def encode(self, prompt: Prompt) -> list[int]:

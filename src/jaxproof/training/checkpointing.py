@@ -27,7 +27,6 @@ from jaxproof.training.nan_guard import DivergedError
 from jaxproof.training.resume import recorded_settings
 from jaxproof.training.state import (
     TrainState,
-    digest_of,
     fresh_state,
     from_arrays,
     largest_value,
@@ -49,10 +48,6 @@ def starting_state(job: Job) -> TrainState:
     weights = trained_weights(job.source, job.assets, step.sharding, step.lora)
     seed = job.config.train.seed
     return fresh_state(step.architecture, weights, step.optimizer, step.sharding, seed, step.lora)
-
-
-def weights_digest(state: TrainState, hosts: Hosts) -> str:
-    return digest_of(state.weights, hosts)
 
 
 class _Snapshot(NamedTuple):

@@ -218,7 +218,7 @@ class SpecialTokens:
 
     @property
     def _ends_at_eos(self) -> bool:
-        """With no generation_config.json, as in Qwen3.5, the tokenizer's EOS tells a chat model."""
+        """Whether replies end at the EOS of a base with no generation_config.json, like Qwen3.5."""
         base = self._base
         if hub.GENERATION_CONFIG in base.companions or not base.has_tokenizer:
             return False

@@ -173,7 +173,7 @@ def prepare(
         workload = with_earlier_choices(workload, resumed.record["config"]["train"], ran_on or {})
 
     choices = data.choices | _length(config, data, resumed) | _step_choices(workload)
-    check_hosts_agree(config.changed(choices), hosts)  # Or they would run different trials.
+    check_hosts_agree(config.changed(choices), hosts)  # Before they run kernel trials.
     if not is_replay:
         kernel = attention.select_kernel(
             config.train.attention, workload.attention_spec, device, hosts

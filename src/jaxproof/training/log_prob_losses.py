@@ -23,7 +23,7 @@ from jaxproof.models.loss import token_log_probs
 from jaxproof.training import preferences, user_functions
 from jaxproof.training.objectives import DeviceBatch, NextTokenLoss, Objective, Sums
 
-# What the two logs have already, and so no metric may be called.
+# The keys of metrics.jsonl and validation.jsonl, which a user's metric may not take.
 _LOGGED = frozenset(
     "step loss learning_rate grad_norm tokens_per_second mfu skipped "  # noqa: SIM905
     "perplexity tokens data precision balancing_loss".split()
@@ -141,7 +141,7 @@ class PairLoss(LogProbLoss):
 
     beta: float
     has_reference: bool
-    # Of the chosen examples in the whole step. If None, of those that are being summed.
+    # The mean length of the step's chosen examples. If None, it is taken from the scores at hand.
     mean_tokens: jax.Array | None = None
 
     @property

@@ -179,7 +179,7 @@ def durable_base(source: ModelSource, config: Config) -> BaseReference:
 
 
 def needs_base_copy(source: ModelSource) -> bool:
-    """Whatever marker it has, no run wrote a pre-quantized base. A copy would hold only floats."""
+    """A pre-quantized base is never copied: no run will replace it, and a copy would be floats."""
     may_vanish = source.adapter is not None and _may_vanish(source.adapter.base)
     return may_vanish and source.base().assets.hf_config.quantization_config is None
 

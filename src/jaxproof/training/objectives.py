@@ -35,7 +35,7 @@ class Objective(Protocol):
         return False
 
     def for_step(self, batch: DeviceBatch) -> Self:
-        """The objective for the micro-batches of `batch`, should it need more than their count."""
+        """This objective, with whatever else its micro-batches need to know of the whole `batch`."""
         return self
 
     def count(self, batch: DeviceBatch) -> jax.Array:

@@ -40,7 +40,7 @@ def orpo(pairs: Pairs) -> tuple[jax.Array, dict[str, jax.Array]]:
 
 
 def rewards(pairs: Pairs) -> tuple[jax.Array, jax.Array]:
-    """Of the chosen and of the rejected answer: against the reference, or else for each token."""
+    """The chosen and the rejected answer's. With no reference, from the mean log-probability."""
     if pairs.reference_chosen is None or pairs.reference_rejected is None:
         chosen = pairs.chosen / pairs.chosen_tokens
         rejected = pairs.rejected / pairs.rejected_tokens

@@ -48,8 +48,8 @@ class ReferenceLogProbs:
         self._files: dict[str, bytes] = {}  # The tables as they are saved, where that is known.
         if checkpoint is not None and self.is_stored:
             for path in checkpoint.verified(FOLDER).glob(f"*{_SUFFIX}"):
-                self._files[path.name] = path.read_bytes()
-                self._tables[path.name] = np.load(io.BytesIO(zlib.decompress(path.read_bytes())))
+                content = self._files[path.name] = path.read_bytes()
+                self._tables[path.name] = np.load(io.BytesIO(zlib.decompress(content)))
 
     def files(self) -> dict[str, bytes]:
         """What a checkpoint holds, by relative name."""
@@ -166,7 +166,7 @@ class _ReferencedRows:
 def _possible_starts(
     config: Config, saved: ModelSource, lora: Lora | None
 ) -> Iterator[ModelSource]:
-    """A new adapter on the run's base, which outlives the start. Then what the config names."""
+    """What the run may have begun as: a new adapter on its base, or else what the config names."""
     if saved.adapter is not None:
         drawn = saved.adapter.lora.initial_weights(saved.assets.architecture, config.train.seed)
         yield replace(saved, adapter=replace(saved.adapter, weights=dict(drawn)))

@@ -33,7 +33,7 @@ from jaxproof.training import checkpointing, setup, user_functions
 from jaxproof.training.configure import read_overrides
 from jaxproof.training.job import Job, prepare
 from jaxproof.training.pipeline import Metrics, Pipeline
-from jaxproof.training.state import TrainState, shardings_of, to_arrays
+from jaxproof.training.state import TrainState, digest_of, shardings_of, to_arrays
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +168,7 @@ class _Replayer:
             now = setup.environment_and_inputs(job, self.find_cell)
             if state is None:
                 state = checkpointing.starting_state(job)
-                now["starting_weights"] = checkpointing.weights_digest(state, self.hosts)
+                now["starting_weights"] = digest_of(state.weights, self.hosts)
             else:
                 del now["model_revision"]  # A resumed run has its model from the checkpoint.
                 state = jax.device_put(state, shardings_of(job.step.template))

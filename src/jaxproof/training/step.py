@@ -71,10 +71,8 @@ class Step:
     def from_config(cls, config: Config, **choices: Any) -> Self:
         """`choices` are the fields that depend on the model and the devices."""
         optimizer = Optimizer.from_config(config.optimizer)
-        objective, deterministic = (
-            objective_from_config(config.objective),
-            config.train.deterministic,
-        )
+        objective = objective_from_config(config.objective)
+        deterministic = config.train.deterministic
         return cls(optimizer=optimizer, objective=objective, deterministic=deterministic, **choices)
 
     def __call__(
@@ -227,13 +225,12 @@ class Step:
 
     def context(self, seeds: jax.Array | None = None) -> ForwardContext:
         """How the step runs the model. Without `seeds`, there is no dropout."""
+        loss_tokens = _QLORA_LOSS_TOKENS if self.quantized else ForwardContext.max_loss_tokens
         return ForwardContext(
             precision=DtypePolicy(matmul=self.precision, activations=self.activations),
             rematerialize=self.rematerialize,
             unroll=self.unroll,
-            max_loss_tokens=_QLORA_LOSS_TOKENS
-            if self.quantized
-            else ForwardContext.max_loss_tokens,
+            max_loss_tokens=loss_tokens,
             shard=self.sharding.constrain,
             attention=kernel_on_mesh(
                 self.attention, self.sharding, deterministic=self.deterministic

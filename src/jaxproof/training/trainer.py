@@ -20,7 +20,7 @@ from jaxproof.runs.trackers import tracking
 from jaxproof.training import checkpointing, preflight, resume, setup
 from jaxproof.training.job import Job, check_hosts_agree, prepare
 from jaxproof.training.loop import Callback, TrainLoop
-from jaxproof.training.state import TrainState
+from jaxproof.training.state import TrainState, digest_of
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ def start(
         steps_left = range(done, done if has_stopped else job.steps)
         setup.measure_reference(job, steps_left, hosts, run if resumed else None)
         state = setup.load_state(job)
-    starting_weights = None if resumed else checkpointing.weights_digest(state, hosts)
+    starting_weights = None if resumed else digest_of(state.weights, hosts)
 
     def begin() -> None:
         for folder in damaged:
