@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 import jaxproof
 from helpers import GPT2, LLAMA, edit_json, scratch_model
 from jaxproof.convert.export.writing import to_tensors
-from jaxproof.convert.layout import mismatch_table
+from jaxproof.convert.mismatches import mismatch_table
 from jaxproof.convert.tensor_files import open_tensors, write_file
 from jaxproof.convert.tensors import FLOAT_TYPES
 from jaxproof.io.errors import InputError

@@ -22,9 +22,9 @@ from jaxproof.convert.assets import ModelAssets, fit_embeddings, with_embeddings
 from jaxproof.convert.bases import BaseReference, base_of_adapter, is_adapter, read_notes
 from jaxproof.convert.export.destinations import is_export
 from jaxproof.convert.families import config_differences, parse_sizes
-from jaxproof.convert.layout import open_other_tensors, open_weights
+from jaxproof.convert.importing import open_other_tensors, open_weights
 from jaxproof.convert.model import Model, ModelOrigin
-from jaxproof.convert.peft import PeftConfig
+from jaxproof.convert.peft_config import PeftConfig
 from jaxproof.convert.tensors import LazyArray, OtherTensors, StoredTensor, held_in_memory
 from jaxproof.distributed.sharding import Sharding
 from jaxproof.io import hub, storage
@@ -38,7 +38,7 @@ from jaxproof.runs.folder import RunFolder
 ASSETS_FOLDER = "model"
 """Where a checkpoint keeps its config.json and tokenizer."""
 OTHER_TENSORS_FOLDER = "other_tensors"
-"""Where a full fine-tune's checkpoint keeps the tensors that pass through, such as a vision tower."""
+"""Where a full fine-tune's checkpoint keeps unused tensors, such as a vision tower's."""
 
 
 class ResumableState(Protocol):

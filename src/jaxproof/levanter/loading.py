@@ -22,7 +22,7 @@ from jaxproof.convert import adapters, layout
 from jaxproof.convert.assets import ModelAssets
 from jaxproof.convert.families import TOKEN_IDS, parse_config
 from jaxproof.convert.families.base import Family
-from jaxproof.convert.layout import fit_weights
+from jaxproof.convert.importing import fit_weights
 from jaxproof.convert.loading import ModelSource
 from jaxproof.convert.model import ModelOrigin
 from jaxproof.convert.tensors import Index, Shape, StoredTensor

@@ -35,7 +35,7 @@ class Objective(Protocol):
         return False
 
     def for_step(self, batch: DeviceBatch) -> Self:
-        """This objective, with whatever else its micro-batches need to know of the whole `batch`."""
+        """This objective, with whatever its micro-batches need to know of the whole `batch`."""
         return self
 
     def count(self, batch: DeviceBatch) -> jax.Array:

@@ -15,8 +15,8 @@ from jaxproof.convert import layout, nf4
 from jaxproof.convert.assets import ModelAssets
 from jaxproof.convert.export import destinations
 from jaxproof.convert.families.base import Family
-from jaxproof.convert.layout import mismatch_table
 from jaxproof.convert.loading import ModelSource
+from jaxproof.convert.mismatches import mismatch_table, mismatches
 from jaxproof.convert.model import Model
 from jaxproof.convert.peft import write_adapter
 from jaxproof.convert.tensor_files import write_shards
@@ -161,7 +161,7 @@ def _entry(weight: Any, place: Sequence[int]) -> NDArray[Any]:
 def _check_config(folder: Path, tensors: Sequence[StoredTensor]) -> None:
     """Read config.json back from its file, and check that it implies the tensors' shapes."""
     shapes = {tensor.name: tensor.shape for tensor in tensors}
-    problems = layout.mismatches(ModelAssets.read(folder).hf_config, shapes)
+    problems = mismatches(ModelAssets.read(folder).hf_config, shapes)
     if problems:
         title = "Nothing was exported, because config.json would not fit the weights:"
         raise JaxproofError(mismatch_table(title, problems))
