@@ -75,7 +75,7 @@ def _global_heads(by_layer: Any, config: dict[str, Any]) -> dict[str, Any]:
     types = config.get("layer_types") or ()
     full = [number(layer) for layer, kind in enumerate(types) if kind == "full_attention"]
     known = {"head_dim", "num_key_value_heads"} if config.get("attention_k_eq_v") else {"head_dim"}
-    sizes = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
+    sizes: Any = next(iter(by_layer.values()), {}) if isinstance(by_layer, dict) else None
     if isinstance(sizes, dict) and sizes.keys() <= known:
         given = {number(layer): own for layer, own in by_layer.items()}
         if not given or given == dict.fromkeys(full, sizes):
