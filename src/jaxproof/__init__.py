@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from jaxproof.config import Config
     from jaxproof.io.errors import InputError, JaxproofError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Config",
     "InputError",
