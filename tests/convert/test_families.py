@@ -15,6 +15,7 @@ import jaxproof
 from helpers import LLAMA, ROOT, tiny_config, write_ids
 from jaxproof.compat import normalize_hf_config
 from jaxproof.convert import layout
+from jaxproof.convert.adapters import choose_saved
 from jaxproof.convert.families import (
     FAMILIES,
     TOKEN_IDS,
@@ -241,6 +242,11 @@ def test_overrides_in_a_familys_own_terms():
     )
     assert phi3.to_config()[ORIGINAL] == 32
     assert phi3.to_config()["rope_scaling"] == {"type": "longrope", **FACTORS}
+
+
+def test_an_adapter_can_not_save_a_convolution():
+    with pytest.raises(InputError, match="conv1d is not one of the embeddings or norms"):
+        choose_saved(tiny("qwen3_5_text"), ["conv1d"])
 
 
 def test_a_new_scaling_keeps_multimodal_rope():

@@ -179,7 +179,7 @@ CASES |= {
 QWEN35 = {"head_dim": 8, "full_attention_interval": 2, "rms_norm_eps": 1e-2}
 QWEN35 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
 QWEN35 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 6}
-GEMMA4 = {"head_dim": 8, "global_head_dim": 16, "sliding_window": 5, "rms_norm_eps": 1e-2}
+GEMMA4 = {"head_dim": 8, "global_head_dim": 16, "sliding_window": 5, "rms_norm_eps": 0.5}
 CASES |= {
     "qwen3_5 as published": {
         "text_config": SIZES
