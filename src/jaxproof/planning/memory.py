@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _RUNTIME_BYTES = 800 * 2**20  # Python, the libraries, and what the compiler leaves behind.
 _WORKING_BLOCKS = 3  # In units of what a block saves. Fitted to XLA's figures.
-_DELTA_NET_ARRAYS = 20  # In a layer's backward pass, each the size of its values. Also fitted.
+_DELTA_NET_ARRAYS = 20  # Roughly, in a layer's backward pass. Each is the size of its values.
 _NF4_ITEMSIZE = 4.5 / 8
 _ITEMSIZE = {"float32": 4, "bfloat16": 2}
 
