@@ -140,7 +140,7 @@ Mistral Small 3.2:
       max_position_embeddings: 131072, rope_theta: 1000000000.0, sliding_window: null}}
 Gemma 3 4B:
   parameters: 3880263168
-  positions: 1048576  # Its 131072, times the factor of its RoPE scaling.
+  positions: 131072
   config: {model_type: gemma3, image_token_index: 262144, mm_tokens_per_image: 256,
     text_config: {model_type: gemma3_text, hidden_size: 2560, intermediate_size: 10240,
       num_hidden_layers: 34, sliding_window: 1024, rope_scaling: {rope_type: linear, factor: 8.0}}}

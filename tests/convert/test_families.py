@@ -221,9 +221,9 @@ def test_dropout_is_where_transformers_has_it(family, expected):
         ({"rope_type": "longrope", "factor": 4, **FACTORS}, 128),
     ],
 )
-@pytest.mark.parametrize("family", ["llama", "qwen2"])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gemma3_text"])
 def test_a_scaling_makes_room_for_longer_sequences(family, scaling, positions):
-    longer = apply_model_overrides(tiny(family), {"rope_scaling": scaling})
+    longer = apply_model_overrides(tiny(family, head_dim=4), {"rope_scaling": scaling})
     assert longer.architecture().max_positions == positions
     assert parse_config(longer.to_config(), "export").architecture() == longer.architecture()
 

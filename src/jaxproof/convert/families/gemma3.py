@@ -10,6 +10,8 @@ from jaxproof.io.validation import Count, Positive
 from jaxproof.models.architecture import Architecture
 from jaxproof.models.specs import Rotary
 
+_PRETRAINED_POSITIONS = 32768
+
 
 class Gemma3(Gemma2):
     model_type = "gemma3_text"
@@ -32,6 +34,11 @@ class Gemma3(Gemma2):
     @classmethod
     def normalize_rope(cls, config: dict[str, Any]) -> dict[str, Any]:
         return flatten_layer_types(config, sliding_theta="rope_local_base_freq")
+
+    def max_positions(self) -> int:
+        """From 4B up, the stated length is the one that RoPE scaling has already extended."""
+        stated = self.max_position_embeddings
+        return stated if stated > _PRETRAINED_POSITIONS else super().max_positions()
 
     def window_period(self) -> int:
         return self.sliding_window_pattern or 6
