@@ -1,6 +1,7 @@
 """The knowledge in hazards.yaml, against the cells and against public reports."""
 
 import re
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -168,6 +169,16 @@ def test_a_fault_of_one_gpu_is_an_error_only_there(capability, severities):
     known = {"jax-cuda12-plugin": "0.4.34", "nvidia-cuda-nvcc-cu12": "12.6.77"}
     versions = Versions(known | ({"compute-capability": capability} if capability else {}))
     assert [each.severity for each in hazards.hazards_in(versions)] == severities
+
+
+def test_the_tables_of_versions_reach_the_installed_jax():
+    """After an upgrade of JAX, this fails until hazards.yaml has the new release's rows."""
+    version, needs = metadata.version("jax"), "\n".join(metadata.requires("jax"))
+    jaxlib = re.search(r'jaxlib==(\S+); extra == "minimum-jaxlib"', needs)[1]
+    libtpu = re.search(r"libtpu==(\S+);", needs)[1]
+    rows = {each["id"]: each.get("when") for each in read_yaml(hazards.FILE)["hazards"]}
+    assert f"<{jaxlib}" in [row["jaxlib"] for row in rows["jaxlib-too-old"]]
+    assert {"jax": f"=={version}", "libtpu": f"!={libtpu}"} in rows["libtpu-mismatch"]
 
 
 def test_the_file_is_sound():

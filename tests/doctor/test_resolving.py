@@ -141,6 +141,21 @@ def test_a_jax_that_is_gone_from_the_index_gives_way_to_the_nearest_that_is_ther
     assert found["tpu-without-libtpu"]["remedy"] == "python -m pip install 'jax[tpu]==0.6.2'"
 
 
+@pytest.mark.parametrize(
+    ("pins", "kind"),
+    [
+        ("jax==0.12.2 jaxlib==0.12.2 jax-cuda12-plugin==0.12.1", "cuda12-plugin-mismatch"),
+        ("jax[cuda12]==0.12.2", "no-matching-wheel"),
+    ],
+)
+def test_a_jax_whose_plugin_is_not_out_gives_way_to_the_one_before(publish, judge, pins, kind):
+    for version in ("0.12.1", "0.12.2"):
+        publish(f"jax=={version}", f"jax-cuda12-plugin=={version}; extra == 'cuda12'")
+        publish(f"jaxlib=={version}")
+    publish("jax-cuda12-plugin==0.12.1")
+    assert judge(pins)[kind]["remedy"] == "python -m pip install 'jax[cuda12]==0.12.1'"
+
+
 def test_a_fix_pins_a_dependency_that_the_installer_would_get_wrong(publish, judge):
     publish("jax==0.10.0")
     publish("equinox==0.13.0", "jax")

@@ -64,6 +64,7 @@ hazards:
       - {jax: ">=0.11.1", jaxlib: "<0.11.1"}
       - {jax: ">=0.11.2", jaxlib: "<0.11.2"}
       - {jax: ">=0.12.1", jaxlib: "<0.12.1"}
+      - {jax: ">=0.12.2", jaxlib: "<0.12.2"}
     blame: [jaxlib]
     symptoms:
       - jaxlib is version (?P<jaxlib>[\d.]*\d)\S*, but this version of jax requires version
@@ -598,6 +599,7 @@ hazards:
       - {jax: "==0.11.2", libtpu: "!=0.0.48.*"}
       - {jax: "==0.12.0", libtpu: "!=0.0.50.*"}
       - {jax: "==0.12.1", libtpu: "!=0.0.53.*"}
+      - {jax: "==0.12.2", libtpu: "!=0.0.55.*"}
     blame: [libtpu]
     symptoms:
       - Pallas TPU requires a libtpu version that's at most a month old

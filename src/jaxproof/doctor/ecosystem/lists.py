@@ -54,9 +54,12 @@ class Resolution:
                 and "there is no version" in str(reason)
             ):
                 text = f"The index has no such {name}, so the list can't be installed from there."
-                yield Problem(
-                    "no-matching-wheel", "warning", (name,), text, Remedy(upgrade=(name,))
+                # A plugin must be of JAX's own release, so it can't be upgraded alone.
+                plugin = re.fullmatch(r"jax-(cuda\d+)-(plugin|pjrt)", name)
+                remedy = (
+                    Remedy(install=(same_jax(plugin[1]),)) if plugin else Remedy(upgrade=(name,))
                 )
+                yield Problem("no-matching-wheel", "warning", (name,), text, remedy)
 
     def _remedy(self, reason: Unresolvable, names: Sequence[str], versions: Versions) -> Remedy:
         if _rules_out_python(reason):

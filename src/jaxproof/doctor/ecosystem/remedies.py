@@ -99,8 +99,9 @@ def _candidates(problem: Problem, versions: Versions) -> Iterator[Remedy]:
     pinned = chain.from_iterable(map(request.pinned, _ranges(problem, request, versions)))
     yield next(pinned, None) or request.unpinned()
     yield from pinned
-    if request.ranges.get("jax") == f"=={jax}":  # For a JAX that can no longer be installed.
-        yield from request.pinned({**request.ranges, "jax": SpecifierSet(f">{jax}")})
+    if request.ranges.get("jax") == f"=={jax}":  # The index may lack this JAX, or its plugin.
+        for side in "><":
+            yield from request.pinned({**request.ranges, "jax": SpecifierSet(f"{side}{jax}")})
 
 
 def _ranges(
