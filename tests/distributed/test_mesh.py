@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from jax.sharding import Mesh
 
 from helpers import GPT2, LLAMA, QWEN35
 from jaxproof.checkpoint.store import Checkpoint, write_checkpoint
@@ -178,10 +177,6 @@ def test_a_refusal_names_meshes_that_work(given, sizes, cause, nearest):
     assert suggested[0] == MeshShape(*nearest)
     for each in suggested:
         Sharding.over().fitted(architecture, MeshConfig(**each._asdict()))
-
-
-def test_a_mesh_of_one_axis_is_fsdp():
-    assert Sharding(Mesh(np.array(jax.devices()), ("data",))) == Sharding.over()
 
 
 def test_tensor_stays_within_a_host(monkeypatch):

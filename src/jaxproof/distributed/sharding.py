@@ -78,12 +78,6 @@ class Sharding:
 
     mesh: Mesh
 
-    def __post_init__(self) -> None:
-        if len(self.mesh.axis_names) == 1:  # A plain mesh of one axis means FSDP.
-            axes = MeshShape(1, self.size, 1).axes
-            grid = self.mesh.devices.reshape(*axes.values())
-            object.__setattr__(self, "mesh", Mesh(grid, tuple(axes)))
-
     @classmethod
     def over(cls, devices: Devices | None = None, mesh: MeshConfig | None = None) -> Self:
         """A mesh of `devices`, or of all the local ones."""
