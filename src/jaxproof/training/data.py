@@ -222,8 +222,10 @@ class SpecialTokens:
         base = self._base
         if hub.GENERATION_CONFIG in base.companions or not base.has_tokenizer:
             return False
-        eos = PretrainedTokenizer(base.tokenizer_files()).special_ids()["eos_token_id"]
-        return eos in self.reply_ends
+        files = base.tokenizer_files()
+        is_loaded = files == self._tuned.tokenizer_files()
+        tokenizer = self._tokenizer if is_loaded else PretrainedTokenizer(files)
+        return tokenizer.special_ids()["eos_token_id"] in self.reply_ends
 
     @cached_property
     def _added(self) -> dict[int, str]:
