@@ -12,7 +12,11 @@ from jaxproof.convert.export.writing import export_to
 from jaxproof.convert.loading import from_scratch
 from jaxproof.proofs.support import assert_identical
 
-SCALE = "model.layers.0.layer_scalar"
+GEMMA_EXTRA = {
+    "model.layers.0.layer_scalar": np.float32([0.7]),
+    "model.layers.1.self_attn.k_norm.weight": np.ones(8, "f"),
+}
+QWEN_EXTRA = {"mtp.fc.weight": np.eye(2, dtype="f")}
 
 
 def write_model(folder, sizes, extra, prefix="model."):
@@ -24,16 +28,21 @@ def write_model(folder, sizes, extra, prefix="model."):
 
 
 def test_qwen_keeps_its_draft_head_and_is_read_with_its_wrappers_prefix(tmp_path):
-    extra = {"mtp.fc.weight": np.eye(2, dtype="f")}
-    tensors = write_model(tmp_path / "model", QWEN35, extra, prefix="model.language_model.")
+    tensors = write_model(tmp_path / "model", QWEN35, QWEN_EXTRA, prefix="model.language_model.")
     jaxproof.export("model", "export")
     assert_identical(load_file("export/model.safetensors"), tensors)
 
 
 @pytest.mark.slow(tiny=True)
-def test_gemma_resumes_to_the_bit_and_keeps_its_constants_and_unused_projections(tmp_path):
-    extra = {SCALE: np.float32([0.7]), "model.layers.1.self_attn.k_norm.weight": np.ones(8, "f")}
-    start = write_model(tmp_path / "model", GEMMA4, extra)
+@pytest.mark.parametrize(
+    ("sizes", "extra", "constants"),
+    [(GEMMA4, GEMMA_EXTRA, {"model.layers.1.layer_scalar"}), (QWEN35, QWEN_EXTRA, set())],
+    ids=["gemma4", "qwen3_5"],
+)
+def test_a_run_resumes_to_the_bit_and_keeps_what_it_does_not_train(
+    sizes, extra, constants, tmp_path
+):
+    start = write_model(tmp_path / "model", sizes, extra)
 
     def train(name, steps):
         decay = {"weight_decay": 0.5, "weight_decay_on": "all"}
@@ -44,7 +53,4 @@ def test_gemma_resumes_to_the_bit_and_keeps_its_constants_and_unused_projections
     whole, _ = train("whole", 4), train("resumed", 2)
     shutil.rmtree("model")
     assert_identical(train("resumed", 4), whole)
-    assert {name for name in start if (whole[name] == start[name]).all()} == {
-        *extra,
-        "model.layers.1.layer_scalar",
-    }
+    assert {name for name in start if (whole[name] == start[name]).all()} == {*extra, *constants}
