@@ -10,7 +10,7 @@ on:
   workflow_dispatch:
     inputs:
       requirement:
-        description: A requirement such as jax==0.12.1, or a package's name. By default, everything.
+        description: A requirement such as jax==0.12.2, or a package's name. By default, everything.
         type: string
 
 permissions: {}

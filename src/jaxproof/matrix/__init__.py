@@ -9,7 +9,7 @@ cell's evidence, and the *gate* checks that the evidence still describes the che
     from jaxproof import matrix
 
     project = matrix.Project.find()
-    result = matrix.verify_cells(project, ["cpu-jax0.12.1-py3.13"], runner="venv")
+    result = matrix.verify_cells(project, ["cpu-jax0.12.2-py3.13"], runner="venv")
     print(result.passed, matrix.check_gate(project).problems)
 """
 

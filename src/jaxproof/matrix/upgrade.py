@@ -118,7 +118,7 @@ def try_upgrade(
     """Lock the affected cells with newer releases and verify them: `jaxproof gate --upgrade`.
 
     Args:
-        requirements: Each is a requirement such as "jax==0.12.1", a package's name, or "latest".
+        requirements: Each is a requirement such as "jax==0.12.2", a package's name, or "latest".
         cells: The cells to upgrade. By default, a new JAX goes to the cells in its series or in
             the newest, and any other package to every cell that has it.
         runner: "docker" or "venv", as for `verify_cells`.
@@ -182,7 +182,7 @@ class UpgradeRequest:
             need = index_requirement(word.removesuffix(f"=={_LATEST}"))
             if need is None or need.marker or need.extras:
                 raise InputError(
-                    f"--upgrade {word} is not understood. Give a requirement such as jax==0.12.1, "
+                    f"--upgrade {word} is not understood. Give a requirement such as jax==0.12.2, "
                     "a package's name, or latest."
                 )
             name = canonicalize_name(need.name)
