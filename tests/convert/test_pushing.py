@@ -15,6 +15,7 @@ import yaml
 
 from helpers import edit_json
 from jaxproof.convert.export.pushing import model_card
+from jaxproof.convert.loading import open_source
 
 COMMIT = "a" * 40
 
@@ -98,7 +99,8 @@ def run(finished_run):
 
 @pytest.mark.slow(tiny=True)
 def test_the_export_and_a_card_reach_a_private_repo(hub, run):
-    hub.files.update({"pytorch_model.bin": b"stale", "LICENSE": b"theirs"})
+    stale = ["pytorch_model.bin", "model.safetensors-00001-of-00002.safetensors"]
+    hub.files.update(dict.fromkeys(stale, b"stale"), LICENSE=b"theirs")
     done = push(hub, run)
     assert json.loads(done.stdout)["pushed"] == f"{hub.address}/me/model"
     assert hub.created[0].get("private") or hub.created[0]["visibility"] == "private"
@@ -125,6 +127,15 @@ def test_a_bad_name_is_refused_before_any_work(cli):
     assert (code, "such as you/my-model" in err) == (2, True)
 
 
+def card_of(source):
+    return model_card(open_source(str(source)).origin)
+
+
 def test_a_card_finds_its_run_and_holds_no_path(run, finished_run):
-    assert model_card(str(run / "hf"), None) == model_card(str(run / "checkpoints/step-4"), 4)
-    assert str(finished_run.parent) not in model_card(str(finished_run), 4)
+    assert card_of(run / "hf") == card_of(run / "checkpoints/step-4") == card_of(run)
+    assert str(finished_run.parent) not in card_of(finished_run)
+
+
+def test_a_card_has_the_exports_steps_when_its_run_has_gone_on(run):
+    shutil.move(run / "checkpoints/step-4", run / "checkpoints/step-20")
+    assert "<th>Steps</th><td>4</td>" in card_of(run / "hf")

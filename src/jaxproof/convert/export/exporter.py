@@ -81,4 +81,4 @@ def _card(model: Model | ModelSource, merge: bool) -> str:
         library = "peft"
         if not hub.is_remote(adapter.base.name or "."):
             log.warning("The base is %s, which is not on the hub. Consider --merge.", adapter.base)
-    return pushing.model_card(model.origin.reference, model.origin.step, library)
+    return pushing.model_card(model.origin, library)

@@ -75,14 +75,15 @@ def adopt(run: RunFolder, export: Location) -> None:
         set_run(export, ModelOrigin.of_checkpoint(saved[-1]).run)
 
 
-def marks(run: RunFolder) -> set[str | None]:
-    """Every mark that an export of `run` could have: one for each checkpoint, pruned or not."""
-    recorded = {
-        run_mark(state, segment.get("data_digest"), segment.get("config") or {})
+def marks(run: RunFolder) -> dict[str | None, int | None]:
+    """Every mark that an export of `run` could have, with its checkpoint's step, pruned or not."""
+    recorded: dict[str | None, int | None] = {
+        run_mark(state, segment.get("data_digest"), segment.get("config") or {}): int(step)
         for segment in provenance.read(run.provenance)
-        for state in segment.get("states", {}).values()
+        for step, state in segment.get("states", {}).items()
     }
-    return recorded | {ModelOrigin.of_checkpoint(each).run for each in _checkpoints(run)}
+    saved = map(ModelOrigin.of_checkpoint, _checkpoints(run))
+    return recorded | {origin.run: origin.step for origin in saved}
 
 
 def _checkpoints(run: RunFolder) -> list[Checkpoint]:

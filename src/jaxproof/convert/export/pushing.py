@@ -7,14 +7,12 @@ from typing import Any
 
 import yaml
 
-from jaxproof.checkpoint.retention import committed, step_of
 from jaxproof.convert.export.destinations import exported_files
-from jaxproof.convert.export.ownership import as_run, run_around
-from jaxproof.io import hub, storage
+from jaxproof.convert.export.ownership import marks, run_around
+from jaxproof.convert.model import ModelOrigin
+from jaxproof.io import hub
 from jaxproof.io.errors import InputError, JaxproofError
-from jaxproof.io.storage import Location
 from jaxproof.runs import provenance
-from jaxproof.runs.folder import RunFolder
 
 CARD = "README.md"
 _ENDING = (
@@ -22,7 +20,10 @@ _ENDING = (
 )
 
 # Left in the repo from an earlier model, these would be loaded in place of ours or mixed with it.
-_STALE = re.compile(r"(adapter_|pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
+# Qwen3.5's shards are named like model.safetensors-00001-of-00002.safetensors.
+_STALE = re.compile(
+    r"(adapter_|pytorch_)?model(\.safetensors)?(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?"
+)
 _ALSO_STALE = (hub.CONFIG, hub.GENERATION_CONFIG, hub.ADAPTER_CONFIG, hub.ADAPTER_NOTES)
 
 
@@ -70,16 +71,17 @@ def push(folder: Path, repo: str, card: str) -> str:
     return str(url)
 
 
-def model_card(reference: str | None, step: int | None, library: str = "transformers") -> str:
-    """The README.md for an export of `reference`. It names no path, since it may become public."""
-    run = _run_at(storage.locate(reference)) if reference else None
+def model_card(origin: ModelOrigin, library: str = "transformers") -> str:
+    """The README.md for an export. It names no path, since it may become public."""
+    run = run_around(origin.folder) if origin.folder else None
     segments = provenance.read(run.provenance) if run else []
-    if run and step is None and (saved := committed(run.checkpoints)):
-        step = step_of(saved[-1])
+    step = origin.step
+    if run and step is None:  # The run may have gone on since it wrote its export.
+        step = marks(run).get(origin.run)
     segments = [each for each in segments if not step or each["first_step"] <= step]
     first: dict[str, Any] = segments[0] if segments else {}
-    base = (first.get("config") or {}).get("model") if run else reference
-    from_the_hub = first.get("model_revision") if run else reference and hub.is_remote(reference)
+    base = (first.get("config") or {}).get("model") if run else origin.hub_id
+    from_the_hub = first.get("model_revision") if run else origin.hub_id
 
     metadata = {"library_name": library, "pipeline_tag": "text-generation", "tags": ["jaxproof"]}
     if from_the_hub:
@@ -100,15 +102,6 @@ def model_card(reference: str | None, step: int | None, library: str = "transfor
     summary = f"{'Fine-tuned' if run or step else 'Converted'} with jaxproof."
     table = "\n".join(["<table>", *rows, "</table>"])
     return f"---\n{yaml.safe_dump(metadata)}---\n\n{summary}\n\n{table}\n\n{_ENDING}\n"
-
-
-def _run_at(path: Location) -> RunFolder | None:
-    """`path` may be a run, its export, its checkpoints or one of them."""
-    path = path.resolve()
-    if not path.exists():
-        return None
-    parent = RunFolder(path.parent)
-    return as_run(parent.path if path == parent.checkpoints else path) or run_around(path)
 
 
 def _all_values(segments: list[provenance.Segment], fact: str, otherwise: str) -> str:
