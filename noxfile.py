@@ -307,7 +307,7 @@ def ecosystem(session: nox.Session) -> None:
 
 @session
 def bench(session: nox.Session) -> int:
-    """Measure training beside torch and Levanter, in about 35 minutes. Takes --help."""
+    """Measure training beside torch and Levanter, in about half an hour. Takes --help."""
     os.chdir(session.invoked_from)
     packages = [project.root / "benchmarks"]
     return call(sys.executable, "-m", "speed", *session.posargs, packages=packages)

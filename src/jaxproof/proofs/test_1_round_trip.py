@@ -29,7 +29,7 @@ def test_models_that_transformers_saved(case: Case, exports: Path) -> None:
     exported.write_answers(case.answers())
 
 
-# Every family is listed, since nothing is compiled here, and 60 draws of any would miss several.
+# Every family is listed, since drawing them would miss some, and nothing is compiled here.
 @pytest.mark.parametrize("model_type", strategies.FAMILIES)
 @settings(max_examples=5)
 @given(st.data(), strategies.dtypes, st.integers(0, 2**32 - 1))

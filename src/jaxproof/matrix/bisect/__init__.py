@@ -100,7 +100,7 @@ def bisect(
         JaxproofError: An end can't be installed, `good` fails or `bad` passes.
     """
     if command is not None and not command.strip():
-        raise InputError("--test is empty. Give a command, or leave it out to run the proofs.")
+        raise InputError("--test is empty. Give a command, or leave it out for the default.")
     if timeout is not None and not timeout > 0:
         raise InputError(f"--timeout must be more than 0 seconds, not {timeout:g}.")
     hint = ""

@@ -110,7 +110,7 @@ def _why_not_cudnn(spec: AttentionSpec) -> str | None:
     architecture = spec.architecture
     has_cap = architecture.attention_cap is not None
     if has_cap and not (major in (_HOPPER, _BLACKWELL) and has_soft_caps()):
-        return "this model's soft cap needs Hopper or later, JAX 0.12.1 and cuDNN 9.13"
+        return "this model's soft cap needs compute capability 9 or 10, JAX 0.12.1 and cuDNN 9.13"
     if has_cap and architecture.dropout.attention:
         return "it does not support a soft cap on attention scores together with their dropout"
 

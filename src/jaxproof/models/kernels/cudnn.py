@@ -229,8 +229,7 @@ def _segment_starts(positions: Array) -> tuple[Array, Array]:
 def _visible(mask: AttentionMask, query: Array) -> Array:
     """Which keys each query sees, as [batch or 1, 1, position, source]."""
     indices = jnp.arange(query.shape[1])
-    is_causal = indices <= indices[:, None]
-    return (is_causal & (indices >= mask.first_visible(indices)[..., None]))[:, None]
+    return mask.visible(indices, indices)[:, None]
 
 
 def _without_dropped(options: _Options, masks: _Masks, query: Array) -> Masking:

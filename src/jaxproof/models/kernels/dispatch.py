@@ -69,9 +69,7 @@ def plain_attention(
     With a KV cache there are more keys than queries, and the first query is at position `start`.
     """
     positions = start + jnp.arange(query.axis_size("position"))
-    sources = jnp.arange(key.axis_size("source"))
-    is_causal = sources <= positions[:, None]
-    visible = is_causal & (sources >= mask.first_visible(positions)[..., None])
+    visible = mask.visible(positions, jnp.arange(key.axis_size("source")))
 
     score_axes = ("batch", "kv_head", "group", "position", "source")
     # With the operands in this order, neither the scores nor their gradient need transposing.

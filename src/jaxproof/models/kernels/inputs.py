@@ -17,7 +17,7 @@ KV_AXES = ("batch", "kv_head", "source", "head")
 
 
 class AttentionMask(eqx.Module):
-    """Which keys each query sees, and what is done to their scores. It is never an n x n array.
+    """Which keys each query sees, and what is done to their scores. It holds no n x n array.
 
     A token sees itself and the tokens before it, within its sliding window and its own example.
     """
@@ -39,6 +39,11 @@ class AttentionMask(eqx.Module):
             near = jnp.minimum(reach, self.window - 1)
             reach = near if self.is_windowed is None else jnp.where(self.is_windowed, near, reach)
         return positions - reach
+
+    def visible(self, positions: jax.Array, sources: jax.Array) -> jax.Array:
+        """Which keys each query sees, as [batch or 1, position, source]."""
+        is_causal = sources <= positions[:, None]
+        return is_causal & (sources >= self.first_visible(positions)[..., None])
 
     def with_static_window(self, length: int, attend: Callable[[int | None], _T]) -> _T:
         """Call `attend` with this layer's window or None, for a kernel that needs it to compile."""
