@@ -30,7 +30,7 @@ def unpack(name):
 
 
 @pytest.mark.slow(tiny=True)
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_stored_run_opens_whole_and_carries_on(version, cli):
     expected = unpack(f"format-{version}")
 
