@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from helpers import GPT2, LLAMA
 from jaxproof.convert.families import parse_sizes
@@ -19,6 +20,7 @@ BFLOAT16 = DtypePolicy(matmul="bfloat16", activations="bfloat16")
 GEMMA3 = {"family": "gemma3_text", "head_dim": 8, "sliding_window": 50, "sliding_window_pattern": 2}
 # Between them: both norms, biases, dropout, RoPE, QK-norm, a window, plain and flash attention.
 CASES = {"gpt2": (GPT2, 30), "gemma3": (LLAMA | GEMMA3 | {"max_position_embeddings": 300}, 270)}
+MINISTRAL3 = LLAMA | {"family": "ministral3", "head_dim": 8}  # It scales queries by position.
 
 
 def loss_and_weights(sizes, length, **options):
@@ -42,9 +44,11 @@ def loss_and_weights(sizes, length, **options):
 
 
 def saved_for_backward(loss, weights, precision):
-    """The shape and dtype of each array that the forward pass keeps."""
+    """The shape and dtype of each array that the forward pass keeps, and the backward one reads."""
     backward = jax.eval_shape(lambda w: jax.vjp(lambda w: loss(w, precision), w)[1], weights)
-    return [(leaf.shape, leaf.dtype.name) for leaf in jax.tree.leaves(backward)]
+    jaxpr = jax.make_jaxpr(lambda backward: backward(jnp.float32(1)))(backward).jaxpr
+    read, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return [(each.aval.shape, each.aval.dtype.name) for each in read.invars]
 
 
 @pytest.mark.slow(tiny=True)
@@ -71,9 +75,10 @@ def test_activation_checkpointing_saves_the_residual_stream_in_the_policys_dtype
 
 
 @pytest.mark.parametrize(("precision", "is_wide"), [(BFLOAT16, False), ("bfloat16", True)])
-def test_no_block_saves_a_float32_activation(precision, is_wide):
+@pytest.mark.parametrize("sizes", [CASES["gemma3"][0], MINISTRAL3], ids=["gemma3", "ministral3"])
+def test_no_block_saves_a_float32_activation(sizes, precision, is_wide):
     """Only flash attention's log-sum-exp, one value for each query, stays float32."""
-    saved = saved_for_backward(*loss_and_weights(*CASES["gemma3"]), precision)
+    saved = saved_for_backward(*loss_and_weights(sizes, 270), precision)
     by_layer = [(shape, name) for shape, name in saved if shape[:2] == (2, 3) and shape[-1] > 1]
     assert len(by_layer) > 8
     assert any(name == "float32" for _, name in by_layer) == is_wide

@@ -4,6 +4,7 @@ This is the layer: projections, positions and masks. `kernels` has softmax(QK^T)
 """
 
 import math
+import operator
 from dataclasses import replace
 
 import equinox as eqx
@@ -135,7 +136,8 @@ class Attention(eqx.Module):
             scaled = scaled / (layer + 1)
         if scaling := self.architecture.query_scaling:
             intervals = (span.position_ids(query) // scaling.interval).astype(jnp.float32)
-            scaled = scaled * (1 + scaling.beta * hax.log1p(intervals))
+            factor = 1 + scaling.beta * hax.log1p(intervals)
+            scaled = recomputed(operator.mul)(scaled, factor)  # Which saves no broadcast of it.
         return scaled.astype(query.dtype)
 
     def _mask(self, layer: jax.Array, span: Span, kv_heads: int) -> AttentionMask:

@@ -10,6 +10,7 @@ from haliax import NamedArray
 from numpy.typing import NDArray
 
 from jaxproof.compat import axis_names
+from jaxproof.models.layers import recomputed
 from jaxproof.models.specs import Rotary
 
 
@@ -40,8 +41,12 @@ def apply_rope(x: NamedArray, rotary: Rotary, span: Span) -> NamedArray:
     tables = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
     axes = (*axis_names(positions), "head")
     cos, sin = (hax.named(table * rotary.attention_factor, axes) for table in tables)
+    # From JAX 0.12.2, a scan would save the tables for each layer, broadcast to every head.
+    return recomputed(_rotate)(x, cos, sin)
 
-    half = frequencies.shape[-1]
+
+def _rotate(x: NamedArray, cos: NamedArray, sin: NamedArray) -> NamedArray:
+    half = cos.axis_size("head")
     *pairs, rest = jnp.split(x.array.astype(jnp.float32), [half, 2 * half], axis=-1)
     first, second = (hax.named(features, axis_names(x)) for features in pairs)
     rotated = [(first * cos - second * sin).array, (second * cos + first * sin).array]
