@@ -82,11 +82,13 @@ def test_each_dependent_has_its_module_and_no_script_is_taken_for_one(bare):
         ("a library on Flax", "error"),
         ("a library on Haliax", "error"),
         ("no jaxproof", "error"),
+        ("a cell", "warning"),
     ],
 )
 def test_a_broken_flax_is_a_warning_if_only_our_haliax_brought_it(bare, also, severity):
     needs = {"jax": [], "flax": ["jax"], "aqtp": ["flax"], "haliax": ["aqtp", "jax"]}
-    needs["mine" if also == "no jaxproof" else "jaxproof"] = ["haliax", "jax"]
+    if also != "a cell":
+        needs["mine" if also == "no jaxproof" else "jaxproof"] = ["haliax", "jax"]
     if also.startswith("a library on"):
         needs["library"] = [also.split()[-1]]
     for name, requires in needs.items():
@@ -95,7 +97,8 @@ def test_a_broken_flax_is_a_warning_if_only_our_haliax_brought_it(bare, also, se
         files.write_files(
             bare.folder / "flax-1.dist-info", {"INSTALLER": also.encode(), "REQUESTED": b""}
         )
-    unused = only_for_haliax(Installation.of(Prober(str(bare.python))))
+    installation = Installation.of(Prober(str(bare.python)))
+    unused = only_for_haliax(installation, runs_jaxproof=also == "a cell")
     found = [
         softened(Problem("missing-name", "error", (name,), "", Remedy()), unused).severity
         for name in ("flax", "haliax", "jax")

@@ -26,7 +26,13 @@ BROKEN_CELLS = {
 
 @pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.cells])
 def test_a_passing_cells_lock_has_no_fault(cell, project, doctor):
-    assert doctor("--requirements", project.lock(cell).path) == {}
+    """But for the Flax that comes with Haliax, which may lag behind the newest JAX."""
+    found = doctor("--requirements", project.lock(cell).path).values()
+    assert [(each["severity"], each["packages"]) for each in found] in ([], [("warning", ["flax"])])
+
+
+def test_a_list_with_only_some_of_a_cells_pins_needs_its_flax_to_work(judge):
+    assert judge("jax==0.12.2 flax==0.12.12")["broken-pair"]["severity"] == "error"
 
 
 @pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.known_broken])

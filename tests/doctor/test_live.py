@@ -43,7 +43,8 @@ def test_this_cell_is_sound_and_is_its_own_nearest(cli):
     code, out, _ = cli("doctor", "--json")
     report = json.loads(out)
     assert (code, report["not_run"], report["nearest"]["differences"]) == (0, [], {})
-    blaming = {(each["id"], each["severity"]) for each in report["findings"] if each["packages"]}
+    ours = [each for each in report["findings"] if each["packages"] not in ([], ["flax"])]
+    blaming = {(each["id"], each["severity"]) for each in ours}
     assert blaming <= {("uses-missing-name", "info")}
     done = {"run a jitted function on the CPU", "save and load with tensorstore", "use optax"}
     assert done | {"import transformers"} < set(report["passed"])

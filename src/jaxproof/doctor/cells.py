@@ -37,6 +37,13 @@ def judged_by_matrix(
     return problems, nearest
 
 
+def is_whole_cell(nearest: NearestCell, versions: Versions) -> bool:
+    """Whether these are all the pins of a cell that has passed, as its lock is."""
+    pins = Project.jaxproof().lock(nearest.name).pins()
+    has_passed = nearest.status.startswith("verified")
+    return has_passed and not nearest.differences and all(name in versions for name in pins)
+
+
 def _meets(versions: Versions, need: Requirement) -> bool:
     """Only a list has extras. A local label, as in torch 2.13.0+cpu, marks another build."""
     has_extras = all(f"{need.name}[{extra}]" in versions for extra in need.extras)

@@ -20,6 +20,7 @@ from jaxproof.matrix import pin_lists
 _NOT_DEPENDENTS = re.compile(r"jax|jaxlib|jax-(cuda|rocm)\d*-(plugin|pjrt)|libtpu.*|jaxproof")
 _SHOWN_NAMES = 3
 _HALIAX = {"haliax", "marin-haliax"}
+UNUSED_IN_A_CELL = frozenset({"aqtp", "flax"})  # Haliax brings them.
 
 
 def dependents(installation: Installation) -> dict[str, str | None]:
@@ -48,9 +49,14 @@ def is_optional(installation: Installation, package: str, module: str) -> bool:
     return is_transitive and is_complete and module not in installation.modules
 
 
-def only_for_haliax(installation: Installation) -> set[str]:
-    """What jaxproof's Haliax brought, such as Flax, and nothing else is known to want."""
+def only_for_haliax(installation: Installation, *, runs_jaxproof: bool = False) -> set[str]:
+    """What jaxproof's Haliax brought, such as Flax, and nothing else is known to want.
+
+    In a cell, jaxproof runs without being an installed distribution.
+    """
     needs = _needs(installation)
+    if runs_jaxproof:
+        needs.setdefault("jaxproof", needs.keys() - UNUSED_IN_A_CELL)
     haliax = needs.get("jaxproof", set()) & _HALIAX
     brought = _with_their_needs(haliax, needs)
     wanted = (needs.keys() - brought) | set(installation.requested)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxproof.doctor.cells import judged_by_matrix
-from jaxproof.doctor.dependents import only_for_haliax, softened
+from jaxproof.doctor.cells import is_whole_cell, judged_by_matrix
+from jaxproof.doctor.dependents import UNUSED_IN_A_CELL, only_for_haliax, softened
 from jaxproof.doctor.ecosystem import pairs
 from jaxproof.doctor.ecosystem.index import Index
 from jaxproof.doctor.ecosystem.lists import resolve_list
@@ -153,7 +153,9 @@ def _examine_interpreter(prober: Prober, output: Path, log_path: Path | None) ->
     problems += [each for each in broken if STEPS[each.packages[0]] not in live.passed_steps]
     # With a log, something has failed already, and any fault may be the cause.
     if STEPS["haliax"] in live.passed_steps and not log_path:
-        unused = only_for_haliax(installation)
+        unused = only_for_haliax(
+            installation, runs_jaxproof=installation.executable == sys.executable
+        )
         problems = [softened(each, unused) for each in deduplicated(problems)]
 
     # With a CPU-only JAX beside a device, the cell to offer is one that uses the device.
@@ -205,6 +207,8 @@ def _examine_list(path: Path, log_path: Path | None, index: Index | None) -> _Ex
         found.not_run.append(f"look up {' and '.join(unjudged)} with this JAX (not in the table)")
     found.not_run.append("import its packages")
     found.problems, found.nearest = judged_by_matrix(found.problems, versions, versions.accelerator)
+    if found.nearest and is_whole_cell(found.nearest, versions) and not log:
+        found.problems = [softened(each, UNUSED_IN_A_CELL) for each in deduplicated(found.problems)]
     return found
 
 
