@@ -11,6 +11,7 @@ from helpers import stand_in_for_the_proofs, with_only
 from jaxproof.io import files
 from jaxproof.io.errors import InputError
 from jaxproof.matrix import check_gate, locking, report, runners
+from jaxproof.matrix.cells import series_of
 from jaxproof.matrix.draft import Draft, _edit, _rename_in_examples
 from jaxproof.matrix.evidence import RUNGS, failed, passed
 from jaxproof.matrix.project import Project
@@ -26,8 +27,9 @@ def affected(project, *words, cells=()):
 
 @pytest.mark.parametrize("word", ["jax==99.0", "JAX", "jax==latest", "latest"])
 def test_a_new_jax_is_for_the_cells_on_the_newest(project, word):
-    newest = project.catalog.on("cpu")[-1].jax
-    assert affected(project, word) == {c.name for c in project.catalog.cells if c.jax == newest}
+    newest = series_of(project.catalog.on("cpu")[-1].jax)
+    cells = project.catalog.cells
+    assert affected(project, word) == {c.name for c in cells if series_of(c.jax) == newest}
 
 
 def test_a_patch_release_is_for_the_cells_in_its_series(project):
