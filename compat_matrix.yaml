@@ -357,10 +357,10 @@ cells:
       built: '2027-01-02T03:17:23+00:00'
       proved: '2027-01-02T03:22:30+00:00'
       ran_on_device: '2027-01-02T03:22:30+00:00'
-- name: cpu-jax0.12.1-py3.13
+- name: cpu-jax0.12.2-py3.13
   kind: cell
   accelerator: cpu
-  jax: 0.12.1
+  jax: 0.12.2
   python: 3.13.5
   cudnn: null
   lowest_driver: null
@@ -383,23 +383,23 @@ cells:
   remedy: null
   surprise: null
   pins:
-    jax: 0.12.1
-    jaxlib: 0.12.1
+    jax: 0.12.2
+    jaxlib: 0.12.2
     marin-haliax: 0.2.227.dev40316220070
     transformers: 5.27.1
-  command: ./nox -s train_cpu -- CONFIG --cell cpu-jax0.12.1-py3.13
+  command: ./nox -s train_cpu -- CONFIG --cell cpu-jax0.12.2-py3.13
   published: []
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.12.1-py3.13-9e81d2d8fc97
-      id: sha256:b3ee26ede49892f7b094fcd424724806a36e25151f1deccb3805bbd260ea1d74
+      tag: jaxproof:cpu-jax0.12.2-py3.13-b3c94c35874f
+      id: sha256:89c28171f85e191c0549929caf80d667980b23dd21c3b7cf9a1088e2fdd56a0a
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:25:28+00:00'
-    seconds: 174.0
-    lock_sha256: 12fe9e03703707fbe77e7ccbde21b41f4feb3f46777f50e507476361fe4fb161
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    date: '2027-01-02T12:55:21+00:00'
+    seconds: 466.4
+    lock_sha256: 2516cfd5b8a62ad76b4ac40b65d72800606ce708cb696de829d6c9747c9680e7
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -408,26 +408,26 @@ cells:
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 130.3
+      seconds: 317.7
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.7e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 1.8e-07
+        newest cell's checkpoint: 0.0
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:22:47+00:00'
-      built: '2027-01-02T03:23:09+00:00'
-      proved: '2027-01-02T03:25:27+00:00'
-      ran_on_device: '2027-01-02T03:25:27+00:00'
+      locked: '2027-01-02T12:47:42+00:00'
+      built: '2027-01-02T12:49:46+00:00'
+      proved: '2027-01-02T12:55:21+00:00'
+      ran_on_device: '2027-01-02T12:55:21+00:00'
 - name: cuda12-jax0.6.2-py3.11
   kind: cell
   accelerator: cuda12
@@ -866,10 +866,10 @@ cells:
       proved: '2027-01-02T03:54:19+00:00'
       libraries: '2027-01-02T03:54:21+00:00'
       compiled: '2027-01-02T03:54:42+00:00'
-- name: cuda13-jax0.12.1-py3.13
+- name: cuda13-jax0.12.2-py3.13
   kind: cell
   accelerator: cuda13
-  jax: 0.12.1
+  jax: 0.12.2
   python: 3.13.5
   cudnn: 9.29.0.40
   lowest_driver: '580'
@@ -891,25 +891,25 @@ cells:
   remedy: null
   surprise: null
   pins:
-    jax: 0.12.1
-    jaxlib: 0.12.1
-    jax-cuda13-plugin: 0.12.1
+    jax: 0.12.2
+    jaxlib: 0.12.2
+    jax-cuda13-plugin: 0.12.2
     nvidia-cudnn-cu13: 9.29.0.40
     marin-haliax: 0.2.227.dev40316220070
     transformers: 5.27.1
-  command: ./nox -s train_gpu_cuda13 -- CONFIG --cell cuda13-jax0.12.1-py3.13
+  command: ./nox -s train_gpu_cuda13 -- CONFIG --cell cuda13-jax0.12.2-py3.13
   published: []
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda13-jax0.12.1-cudnn9.29-py3.13-b8d4ff143b46
-      id: sha256:efb7d30ada88a1e83f93a93f2519bb71645c168b857632cc8722d44cfd335740
+      tag: jaxproof:cuda13-jax0.12.2-cudnn9.29-py3.13-30c5b336d3bb
+      id: sha256:d5d260fe297fe95400e6d3dba2ed0359ddd8abe2b7cd0d8ccddfa1d4390ad6d4
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:02:00+00:00'
-    seconds: 432.7
-    lock_sha256: 7fbd4c791ae9308a59730d50b479097d5436f0bb71f233081980f8bbbc8d98a7
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    date: '2027-01-02T13:02:24+00:00'
+    seconds: 419.6
+    lock_sha256: 976fd5eef260d6ac9813fb61dd8a45973533606dd5800823cc146e1b7fb4ecfa
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -939,42 +939,42 @@ cells:
       devices: 2
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
-      peak_bytes: 8424592964
-      seconds: 11.2
-      bytes_moved: 58115913391
-      kernel_launches: 843
+      peak_bytes: 8424593476
+      seconds: 8.7
+      bytes_moved: 58119321963
+      kernel_launches: 953
     - device: H100
       devices: 2
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
-      peak_bytes: 8230744132
-      seconds: 9.2
-      bytes_moved: 55489905837
-      kernel_launches: 833
+      peak_bytes: 8186705988
+      seconds: 7.9
+      bytes_moved: 55494273889
+      kernel_launches: 939
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 150.4
+      seconds: 191.7
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.7e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 1.8e-07
+        newest cell's checkpoint: 0.0
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:54:49+00:00'
-      built: '2027-01-02T03:58:53+00:00'
-      proved: '2027-01-02T04:01:31+00:00'
-      libraries: '2027-01-02T04:01:35+00:00'
-      compiled: '2027-01-02T04:02:00+00:00'
+      locked: '2027-01-02T12:55:26+00:00'
+      built: '2027-01-02T12:58:33+00:00'
+      proved: '2027-01-02T13:02:01+00:00'
+      libraries: '2027-01-02T13:02:04+00:00'
+      compiled: '2027-01-02T13:02:24+00:00'
 - name: tpu-jax0.6.2-py3.11
   kind: cell
   accelerator: tpu

@@ -1,7 +1,7 @@
 # The pinned combinations that we test. After an edit, run `./nox -s lock verify`.
 
 # Locks take no release newer than this. `jaxproof gate --upgrade` moves it.
-released_before: 2026-12-25T00:00:00Z
+released_before: 2027-01-02T12:47:26Z
 
 # Oldest JAX first. Of each accelerator's cells, `./nox -s train_*` uses the last that suits the device.
 cells:
@@ -31,10 +31,10 @@ cells:
     python: "3.11"
     jax: 0.10.2
 
-  - name: cpu-jax0.12.1-py3.13
+  - name: cpu-jax0.12.2-py3.13
     accelerator: cpu
     python: "3.13"
-    jax: 0.12.1
+    jax: 0.12.2
 
   - name: cuda12-jax0.6.2-py3.11
     accelerator: cuda12
@@ -61,10 +61,10 @@ cells:
     python: "3.13"
     jax: 0.11.2
 
-  - name: cuda13-jax0.12.1-py3.13
+  - name: cuda13-jax0.12.2-py3.13
     accelerator: cuda13
     python: "3.13"
-    jax: 0.12.1
+    jax: 0.12.2
 
   - name: tpu-jax0.6.2-py3.11
     accelerator: tpu
