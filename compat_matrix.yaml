@@ -37,14 +37,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.6.2-py3.11-f9fe9d75c030
-      id: sha256:aa7282fde1ae0d9d2ecf391d27268673051be5f40f4f7f9d5196dfb226bc947a
+      tag: jaxproof:cpu-jax0.6.2-py3.11-884b9ec1ec9a
+      id: sha256:860a6a1aa3a1ea93e94a2eed2c47cc244220f43c774be7e7c1d345dc9c6e77f2
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T02:55:02+00:00'
-    seconds: 283.1
+    date: '2027-01-02T13:09:45+00:00'
+    seconds: 425.5
     lock_sha256: d97ac5ca94a1e60b5de61b84b72a45de8b1ddc395fe7242f123588ac331e0085
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -53,26 +53,26 @@ cells:
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 202.0
+      seconds: 379.0
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 1.8e-07
+        newest cell's checkpoint: 1.1e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T02:50:22+00:00'
-      built: '2027-01-02T02:50:49+00:00'
-      proved: '2027-01-02T02:55:01+00:00'
-      ran_on_device: '2027-01-02T02:55:01+00:00'
+      locked: '2027-01-02T13:02:41+00:00'
+      built: '2027-01-02T13:03:09+00:00'
+      proved: '2027-01-02T13:09:44+00:00'
+      ran_on_device: '2027-01-02T13:09:44+00:00'
 - name: cpu-jax0.7.2-py3.11-transformers4
   kind: cell
   accelerator: cpu
@@ -108,14 +108,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.7.2-py3.11-0bd62085d99b
-      id: sha256:0b8429c9ea7bdbcaa6f056ec8d842e9dd7c4b2a1a28f442f72dc8333ed86ffde
+      tag: jaxproof:cpu-jax0.7.2-py3.11-807bee7d5077
+      id: sha256:d8cca4d9414169bccf2c05685930fc2b61a6a57fb91ae29c2732894d390fc3a8
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:03:16+00:00'
-    seconds: 493.7
+    date: '2027-01-02T13:17:28+00:00'
+    seconds: 463.6
     lock_sha256: 650dd8577835dc8d45e370de59ceea7bd8520dfd1e54d26f7f26eb9aafa7459b
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -124,26 +124,26 @@ cells:
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 321.0
+      seconds: 310.8
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
         golden curve: 1.2e-07
         newest cell's checkpoint: 1.2e-07
-        oldest cell's checkpoint: 1.2e-07
+        oldest cell's checkpoint: 2.3e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T02:55:09+00:00'
-      built: '2027-01-02T02:57:47+00:00'
-      proved: '2027-01-02T03:03:16+00:00'
-      ran_on_device: '2027-01-02T03:03:16+00:00'
+      locked: '2027-01-02T13:09:53+00:00'
+      built: '2027-01-02T13:12:02+00:00'
+      proved: '2027-01-02T13:17:28+00:00'
+      ran_on_device: '2027-01-02T13:17:28+00:00'
 - name: cpu-jax0.8.3-py3.11
   kind: cell
   accelerator: cpu
@@ -179,14 +179,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.8.3-py3.11-2a7835936f03
-      id: sha256:38efa08c19a7aa2921234234d9c03b79344f2a52ef9191e14df09353aa51171f
+      tag: jaxproof:cpu-jax0.8.3-py3.11-4e0bd61cb355
+      id: sha256:1c1413ccb39d7ddaf7c1a1eb57613a5f27ea417ea97fb474d6e9eccc38094495
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:08:58+00:00'
-    seconds: 339.2
+    date: '2027-01-02T13:23:30+00:00'
+    seconds: 357.7
     lock_sha256: 41e97fe8b7e37d7e9d56c4644d9f15d773e5ace476511e24f7d8af1171d70bf9
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -195,26 +195,26 @@ cells:
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 199.2
+      seconds: 240.9
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.8e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 2.3e-07
+        newest cell's checkpoint: 1.1e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:03:33+00:00'
-      built: '2027-01-02T03:05:29+00:00'
-      proved: '2027-01-02T03:08:58+00:00'
-      ran_on_device: '2027-01-02T03:08:58+00:00'
+      locked: '2027-01-02T13:17:38+00:00'
+      built: '2027-01-02T13:19:13+00:00'
+      proved: '2027-01-02T13:23:29+00:00'
+      ran_on_device: '2027-01-02T13:23:29+00:00'
 - name: cpu-jax0.9.2-py3.13
   kind: cell
   accelerator: cpu
@@ -250,14 +250,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.9.2-py3.13-d62d91e05acc
-      id: sha256:c6d91af195a8e3c0114898a2eacf298f42967982f393f670083ec18f4856271b
+      tag: jaxproof:cpu-jax0.9.2-py3.13-9fb3f9960927
+      id: sha256:85db61065c9c1b50743d581369a60407c50abda18a563efdbb5b4af4cfb3b5a4
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:15:17+00:00'
-    seconds: 375.1
+    date: '2027-01-02T13:30:00+00:00'
+    seconds: 385.4
     lock_sha256: 4650a3127fb142656c28c0c1c72581eca2ad172f8f291479fc7ce7e429e9ef94
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -266,26 +266,26 @@ cells:
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 258.5
+      seconds: 253.2
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.8e-07
+        golden curve: 1.7e-07
         newest cell's checkpoint: 1.2e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:09:16+00:00'
-      built: '2027-01-02T03:10:51+00:00'
-      proved: '2027-01-02T03:15:17+00:00'
-      ran_on_device: '2027-01-02T03:15:17+00:00'
+      locked: '2027-01-02T13:23:36+00:00'
+      built: '2027-01-02T13:25:30+00:00'
+      proved: '2027-01-02T13:29:59+00:00'
+      ran_on_device: '2027-01-02T13:29:59+00:00'
 - name: cpu-jax0.10.2-py3.11
   kind: cell
   accelerator: cpu
@@ -321,14 +321,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.10.2-py3.11-15ebcb912384
-      id: sha256:eb69c1c2998a97159b994f37e9b24699bc2f549fe9fa0ec603854dafd5cb7599
+      tag: jaxproof:cpu-jax0.10.2-py3.11-f69695975952
+      id: sha256:844d5c715a70c907f431e906fbe3784783c2dfd66bf2b29eaa09e173734b04bc
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:22:30+00:00'
-    seconds: 428.5
+    date: '2027-01-02T13:35:57+00:00'
+    seconds: 353.5
     lock_sha256: 1bb0adb5264065875bd0bdd23ef3d9b37dd3987fba14f80b3d96a388bd31fb7c
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves:
     - Linux aarch64
     - macOS arm64
@@ -337,26 +337,26 @@ cells:
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 294.9
+      seconds: 237.8
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 1.7e-07
+        newest cell's checkpoint: 6.0e-08
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:15:24+00:00'
-      built: '2027-01-02T03:17:23+00:00'
-      proved: '2027-01-02T03:22:30+00:00'
-      ran_on_device: '2027-01-02T03:22:30+00:00'
+      locked: '2027-01-02T13:30:06+00:00'
+      built: '2027-01-02T13:31:44+00:00'
+      proved: '2027-01-02T13:35:57+00:00'
+      ran_on_device: '2027-01-02T13:35:57+00:00'
 - name: cpu-jax0.12.2-py3.13
   kind: cell
   accelerator: cpu
@@ -464,14 +464,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.6.2-cudnn9.8-py3.11-0cd8d673106b
-      id: sha256:f3bcb63b10115fc9a142d9ac4ea0ef9c1160a30ff98540315bf46320cc8211b1
+      tag: jaxproof:cuda12-jax0.6.2-cudnn9.8-py3.11-4def5cc07192
+      id: sha256:1eddb70525a07433b4d71a3896da0b2c86fa84f2781c6c9a66dd37230e07a550
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:32:57+00:00'
-    seconds: 449.3
+    date: '2027-01-02T13:44:51+00:00'
+    seconds: 530.0
     lock_sha256: d4840860d663070373373eba2bda3f05693af7b4c1ebc915c843aeaf45154f1d
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -502,7 +502,7 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8336252300
-      seconds: 7.7
+      seconds: 9.7
       bytes_moved: 59909271200
       kernel_launches: 866
     - device: H100
@@ -510,33 +510,33 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8186706572
-      seconds: 6.5
+      seconds: 8.7
       bytes_moved: 57173649684
       kernel_launches: 874
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 167.6
+      seconds: 242.3
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 1.8e-07
+        newest cell's checkpoint: 1.1e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:25:29+00:00'
-      built: '2027-01-02T03:29:43+00:00'
-      proved: '2027-01-02T03:32:37+00:00'
-      libraries: '2027-01-02T03:32:40+00:00'
-      compiled: '2027-01-02T03:32:57+00:00'
+      locked: '2027-01-02T13:36:03+00:00'
+      built: '2027-01-02T13:40:09+00:00'
+      proved: '2027-01-02T13:44:27+00:00'
+      libraries: '2027-01-02T13:44:29+00:00'
+      compiled: '2027-01-02T13:44:51+00:00'
 - name: cuda12-jax0.12.1-py3.13-torch
   kind: cell
   accelerator: cuda12
@@ -574,14 +574,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.10-py3.13-982dadad9575
-      id: sha256:1c8eac259260811eef7003a5b86f204e55bd49f8f2c5bd309e745b2c5ff5b9ff
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.10-py3.13-e63b1d34b426
+      id: sha256:01ef398c70188b6825dd763cfc9f346ec8130275df3200d0e2d56437212ce563
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:41:49+00:00'
-    seconds: 527.1
+    date: '2027-01-02T13:55:28+00:00'
+    seconds: 630.0
     lock_sha256: 0cffff5c0b296e41cbb2a8a99b61656d7eb4565d99209c73c2a8b120d270efec
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -613,7 +613,7 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8424592964
-      seconds: 7.0
+      seconds: 9.3
       bytes_moved: 58115913391
       kernel_launches: 843
     - device: H100
@@ -621,33 +621,33 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8230744132
-      seconds: 5.9
+      seconds: 8.3
       bytes_moved: 55489905837
       kernel_launches: 833
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 114.5
+      seconds: 216.1
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.7e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 2.3e-07
+        newest cell's checkpoint: 1.1e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:33:03+00:00'
-      built: '2027-01-02T03:39:26+00:00'
-      proved: '2027-01-02T03:41:29+00:00'
-      libraries: '2027-01-02T03:41:32+00:00'
-      compiled: '2027-01-02T03:41:49+00:00'
+      locked: '2027-01-02T13:45:00+00:00'
+      built: '2027-01-02T13:51:09+00:00'
+      proved: '2027-01-02T13:55:01+00:00'
+      libraries: '2027-01-02T13:55:06+00:00'
+      compiled: '2027-01-02T13:55:28+00:00'
 - name: cuda12-jax0.12.1-py3.13
   kind: cell
   accelerator: cuda12
@@ -684,14 +684,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-584e71b7768c
-      id: sha256:8b86f372f2eeab3a6c2e7970a60a6b18e112a2f6d56296879cbca45cc16ac68b
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-f20c2a116b14
+      id: sha256:38d1f260e33567f6233066901da12ee8a9256cb5f9424f99976628a6d0917f26
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:48:14+00:00'
-    seconds: 379.1
+    date: '2027-01-02T14:04:46+00:00'
+    seconds: 547.3
     lock_sha256: 6fa2da5a33b3a40e3c68d33e8c664eed3572b1599776401d765e487d5bf47c38
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -722,7 +722,7 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8424592964
-      seconds: 6.1
+      seconds: 10.2
       bytes_moved: 58115913391
       kernel_launches: 843
     - device: H100
@@ -730,33 +730,33 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8230744132
-      seconds: 4.9
+      seconds: 8.0
       bytes_moved: 55489905837
       kernel_launches: 833
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 118.6
+      seconds: 261.0
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.7e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 2.3e-07
+        newest cell's checkpoint: 1.1e-07
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:41:56+00:00'
-      built: '2027-01-02T03:45:52+00:00'
-      proved: '2027-01-02T03:47:57+00:00'
-      libraries: '2027-01-02T03:48:00+00:00'
-      compiled: '2027-01-02T03:48:14+00:00'
+      locked: '2027-01-02T13:55:41+00:00'
+      built: '2027-01-02T13:59:43+00:00'
+      proved: '2027-01-02T14:04:22+00:00'
+      libraries: '2027-01-02T14:04:24+00:00'
+      compiled: '2027-01-02T14:04:46+00:00'
 - name: cuda13-jax0.11.2-py3.13
   kind: cell
   accelerator: cuda13
@@ -793,14 +793,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda13-jax0.11.2-cudnn9.29-py3.13-6f92532aa7d5
-      id: sha256:bc4cc1100834f1cd3994e565c70fb5f5291cecc42366c0093ee12e2262f5961a
+      tag: jaxproof:cuda13-jax0.11.2-cudnn9.29-py3.13-46b6c8bf603e
+      id: sha256:4acdc2c87ace10284f4e2679fb317a025a5fcd3852c13f6a22ed4d9378eeb740
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T03:54:43+00:00'
-    seconds: 384.7
+    date: '2027-01-02T14:12:56+00:00'
+    seconds: 482.3
     lock_sha256: e330e2d57577a3c917d530ae4299abe51131d877dd347a47757926596aa631c9
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -831,7 +831,7 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8353029956
-      seconds: 9.5
+      seconds: 10.2
       bytes_moved: 59722331695
       kernel_launches: 847
     - device: H100
@@ -839,33 +839,33 @@ cells:
       model: 4 layers of TinyLlama, 32 x 2048 packed, bfloat16
       attention: cudnn
       peak_bytes: 8253814340
-      seconds: 8.3
+      seconds: 9.2
       bytes_moved: 57096324141
       kernel_launches: 837
     proofs:
       devices: 4 x cpu
       attention: blocked, splash (interpreted)
-      passed: 141
+      passed: 180
       failed: 0
       skipped: 0
-      seconds: 138.3
+      seconds: 236.6
       corpus:
         origin: oracle
-        sha256: f1022c1b8e9aea52cc9a28fe05621ae4c58ac2b9ca369464b9d38191037aea86
-        cases: 39
-      exports_loaded_by_oracle: 43
+        sha256: dcf683d73e10d12e35df2d53d56a93c9e79257e0bfa80c108997b9b7e4dd5857
+        cases: 50
+      exports_loaded_by_oracle: 54
       drift:
-        golden curve: 1.2e-07
-        newest cell's checkpoint: 1.2e-07
+        golden curve: 1.7e-07
+        newest cell's checkpoint: 6.0e-08
         oldest cell's checkpoint: 1.2e-07
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T03:48:19+00:00'
-      built: '2027-01-02T03:51:53+00:00'
-      proved: '2027-01-02T03:54:19+00:00'
-      libraries: '2027-01-02T03:54:21+00:00'
-      compiled: '2027-01-02T03:54:42+00:00'
+      locked: '2027-01-02T14:04:56+00:00'
+      built: '2027-01-02T14:08:18+00:00'
+      proved: '2027-01-02T14:12:31+00:00'
+      libraries: '2027-01-02T14:12:34+00:00'
+      compiled: '2027-01-02T14:12:56+00:00'
 - name: cuda13-jax0.12.2-py3.13
   kind: cell
   accelerator: cuda13
@@ -1040,10 +1040,10 @@ cells:
     runner: docker
     image: null
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:02:14+00:00'
-    seconds: 7.0
+    date: '2027-01-02T14:13:05+00:00'
+    seconds: 2.3
     lock_sha256: 7fddfb377e70352f9e38ca81d23e7e4a7a97126a10bc836072458cc71b5f6ab0
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries: null
     compilations: []
@@ -1051,7 +1051,7 @@ cells:
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T04:02:14+00:00'
+      locked: '2027-01-02T14:13:05+00:00'
 - name: tpu-jax0.12.1-py3.13
   kind: cell
   accelerator: tpu
@@ -1117,10 +1117,10 @@ cells:
     runner: docker
     image: null
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:02:16+00:00'
-    seconds: 1.9
+    date: '2027-01-02T14:13:08+00:00'
+    seconds: 2.0
     lock_sha256: 1111eba5c16f35b2b9ecd58b3162e251a9a385725ec6b8f4b0116bcadd935836
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries: null
     compilations: []
@@ -1128,7 +1128,7 @@ cells:
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T04:02:16+00:00'
+      locked: '2027-01-02T14:13:08+00:00'
 - name: broken-haliax1.3-jax0.4.31
   kind: known_broken
   accelerator: cpu
@@ -1165,14 +1165,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.4.31-py3.11-1a375786f31f
-      id: sha256:a46e98f9dc5f2a9552fa8a14b4184f39be6cc6d28c8e3662b757e2cb5f04fd25
+      tag: jaxproof:cpu-jax0.4.31-py3.11-9a781ca11f3e
+      id: sha256:142a67990c5124c1401cc78bab0d257ca3acb12feb60467bae8cebde1decd2ef
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:03:22+00:00'
-    seconds: 65.9
+    date: '2027-01-02T14:14:08+00:00'
+    seconds: 59.5
     lock_sha256: 7ce3f5a066fa6f0b82367a15b103d3f059c7324b77c63be6598a2e603df9450a
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries: null
     compilations: []
@@ -1180,9 +1180,9 @@ cells:
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T04:02:17+00:00'
-      built: '2027-01-02T04:03:20+00:00'
-      proved: '2027-01-02T04:03:22+00:00'
+      locked: '2027-01-02T14:13:09+00:00'
+      built: '2027-01-02T14:14:05+00:00'
+      proved: '2027-01-02T14:14:08+00:00'
 - name: broken-haliax1.4-jax0.11.2
   kind: known_broken
   accelerator: cpu
@@ -1220,14 +1220,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cpu-jax0.11.2-py3.13-927e6d00201d
-      id: sha256:b3f6ec47898b41c23919c4002d279f0e413463c65e439fe1949aed29f4115d58
+      tag: jaxproof:cpu-jax0.11.2-py3.13-931da1a9a11f
+      id: sha256:4ddf1622435f6b277e33715d46081e438a0902ec3ebbdbbb15287956528f3836
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:05:00+00:00'
-    seconds: 97.3
+    date: '2027-01-02T14:16:07+00:00'
+    seconds: 116.3
     lock_sha256: bcbd113dd3bc18f441f517c3b3d70584987816afa65f8e1fefc2c2411dd426c7
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries: null
     compilations: []
@@ -1235,9 +1235,9 @@ cells:
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T04:03:25+00:00'
-      built: '2027-01-02T04:04:57+00:00'
-      proved: '2027-01-02T04:05:00+00:00'
+      locked: '2027-01-02T14:14:13+00:00'
+      built: '2027-01-02T14:16:04+00:00'
+      proved: '2027-01-02T14:16:07+00:00'
 - name: broken-cudnn9.5-jax0.6.2
   kind: known_broken
   accelerator: cuda12
@@ -1276,14 +1276,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.6.2-cudnn9.5-py3.11-05b086d1faa2
-      id: sha256:c6f8bc133b8e79f752b71865b924d228ef2b88654d9e0cb3e91a04ae3294a84c
+      tag: jaxproof:cuda12-jax0.6.2-cudnn9.5-py3.11-d8d35ca2be2d
+      id: sha256:cfa7cb58b736aba5a74e6698147d1f948c15450ceffebbd6c1f17cffca6589ce
       base: sha256:3ea67a34950263aaac7cca904125390c17d8891a83ff04984ccdbf77a778e092
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:10:50+00:00'
-    seconds: 346.2
+    date: '2027-01-02T14:22:03+00:00'
+    seconds: 348.6
     lock_sha256: bf75bcd06c7a23d7c872a1c284b8a8638f2bcfef919ce3d3843c9984397a5763
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -1314,9 +1314,9 @@ cells:
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T04:05:04+00:00'
-      built: '2027-01-02T04:10:43+00:00'
-      libraries: '2027-01-02T04:10:49+00:00'
+      locked: '2027-01-02T14:16:16+00:00'
+      built: '2027-01-02T14:21:55+00:00'
+      libraries: '2027-01-02T14:22:03+00:00'
 - name: broken-cudnn-overwritten-jax0.12.1
   kind: known_broken
   accelerator: cuda12
@@ -1358,14 +1358,14 @@ cells:
   evidence:
     runner: docker
     image:
-      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-d52d3f653047
-      id: sha256:c539c9fa01626b11615bebb272a27267865f14d1e9ab4436c07c0ea1269b9bdf
+      tag: jaxproof:cuda12-jax0.12.1-cudnn9.29-py3.13-062d14a9348a
+      id: sha256:0acc00c7f1c3593f2a8a539285313e3f1dbfb28335b0e0d1c622b0e8d21e8517
       base: sha256:5c0aa52b781496075371a9dcff7e4101e96c7c4aa5154ffbedb8de8414967533
     hardware: Linux x86_64, AMD EPYC, 2 cores
-    date: '2027-01-02T04:17:37+00:00'
-    seconds: 402.3
+    date: '2027-01-02T14:29:50+00:00'
+    seconds: 452.0
     lock_sha256: 5ec78eee8811c0a14eef7e680a05f275154147e6c1214c1fc1a063b503be024a
-    source_sha256: 7e52f91cc0af4adf2e9adee041a52e4f6d3d8558bd2b8cc09b249f251e8d31dc
+    source_sha256: 543e3d632cebcc647364075d590ee6dd80d1a6670146d8b49bff73dd03d2e81a
     also_resolves: []
     libraries:
       versions:
@@ -1396,9 +1396,9 @@ cells:
     device_proofs: null
     benchmark: null
     rung_dates:
-      locked: '2027-01-02T04:10:56+00:00'
-      built: '2027-01-02T04:17:25+00:00'
-      libraries: '2027-01-02T04:17:37+00:00'
+      locked: '2027-01-02T14:22:19+00:00'
+      built: '2027-01-02T14:29:39+00:00'
+      libraries: '2027-01-02T14:29:50+00:00'
 - name: cuda11
   kind: unsupported
   accelerator: cuda11
