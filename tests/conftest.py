@@ -25,6 +25,7 @@ os.environ |= {
     "GCE_METADATA_HOST": "127.0.0.1:1",
 }
 
+import gc
 import json
 import logging
 import shutil
@@ -42,6 +43,9 @@ from jaxproof.matrix.rungs import Oracle
 from jaxproof.matrix.runners import container
 from jaxproof.matrix.runners.interpreter import build_venv
 from jaxproof.planning.devices import MEMORY_FRACTION
+
+# Tracing makes many objects that live on. Collecting them less often saves 8% of a test's time.
+gc.set_threshold(50_000, 20, 100)
 
 
 def pytest_addoption(parser):
