@@ -31,8 +31,11 @@ def test_a_passing_cells_lock_has_no_fault(cell, project, doctor):
     assert [(each["severity"], each["packages"]) for each in found] in ([], [("warning", ["flax"])])
 
 
-def test_a_list_with_only_some_of_a_cells_pins_needs_its_flax_to_work(judge):
+def test_a_list_with_less_or_more_than_a_cell_needs_its_flax_to_work(project, judge):
     assert judge("jax==0.12.2 flax==0.12.12")["broken-pair"]["severity"] == "error"
+    pins = project.lock(CATALOG.on("cpu")[-1].name).pins()
+    lock = " ".join(f"{name}=={version}" for name, version in pins.items())
+    assert all(each["severity"] == "error" for each in judge(f"{lock} on-flax==1").values())
 
 
 @pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.known_broken])

@@ -38,10 +38,11 @@ def judged_by_matrix(
 
 
 def is_whole_cell(nearest: NearestCell, versions: Versions) -> bool:
-    """Whether these are all the pins of a cell that has passed, as its lock is."""
+    """Whether these are the pins of a cell that has passed, with nothing that might need Flax."""
     pins = Project.jaxproof().lock(nearest.name).pins()
     has_passed = nearest.status.startswith("verified")
-    return has_passed and not nearest.differences and all(name in versions for name in pins)
+    listed = {name.partition("[")[0] for name in versions.known} - {"python", "pip", "jaxproof"}
+    return has_passed and not nearest.differences and listed == pins.keys()
 
 
 def _meets(versions: Versions, need: Requirement) -> bool:
