@@ -136,6 +136,9 @@ def test_a_card_finds_its_run_and_holds_no_path(run, finished_run):
     assert str(finished_run.parent) not in card_of(finished_run)
 
 
-def test_a_card_has_the_exports_steps_when_its_run_has_gone_on(run):
+def test_a_card_has_the_exports_steps_when_its_run_has_gone_on(finished_run):
+    run = Path(shutil.copytree(finished_run, "run"))
     shutil.move(run / "checkpoints/step-4", run / "checkpoints/step-20")
+    assert "<th>Steps</th><td>4</td>" in card_of(run / "hf")
+    shutil.rmtree(run / "checkpoints/step-20")  # As if it had been pruned.
     assert "<th>Steps</th><td>4</td>" in card_of(run / "hf")
