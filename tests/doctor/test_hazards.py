@@ -26,16 +26,19 @@ BROKEN_CELLS = {
 
 @pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.cells])
 def test_a_passing_cells_lock_has_no_fault(cell, project, doctor):
-    """But for the Flax that comes with Haliax, which may lag behind the newest JAX."""
-    found = doctor("--requirements", project.lock(cell).path).values()
-    assert [(each["severity"], each["packages"]) for each in found] in ([], [("warning", ["flax"])])
+    """Except that the Flax which comes with Haliax doesn't work with JAX 0.12.2."""
+    lock = project.lock(cell)
+    pair = lock.pins()["jax"], lock.pins().get("flax")
+    expected = [("broken-pair", "warning", ["flax"])] if pair == ("0.12.2", "0.12.12") else []
+    found = doctor("--requirements", lock.path).values()
+    assert [(each["id"], each["severity"], each["packages"]) for each in found] == expected
 
 
 def test_a_list_with_less_or_more_than_a_cell_needs_its_flax_to_work(project, judge):
     assert judge("jax==0.12.2 flax==0.12.12")["broken-pair"]["severity"] == "error"
-    pins = project.lock(CATALOG.on("cpu")[-1].name).pins()
+    pins = project.lock("cpu-jax0.12.2-py3.13").pins()
     lock = " ".join(f"{name}=={version}" for name, version in pins.items())
-    assert all(each["severity"] == "error" for each in judge(f"{lock} on-flax==1").values())
+    assert judge(f"{lock} on-flax==1")["broken-pair"]["severity"] == "error"
 
 
 @pytest.mark.parametrize("cell", [cell.name for cell in CATALOG.known_broken])

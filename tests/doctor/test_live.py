@@ -43,9 +43,9 @@ def test_this_cell_is_sound_and_is_its_own_nearest(cli):
     code, out, _ = cli("doctor", "--json")
     report = json.loads(out)
     assert (code, report["not_run"], report["nearest"]["differences"]) == (0, [], {})
-    ours = [each for each in report["findings"] if each["packages"] not in ([], ["flax"])]
-    blaming = {(each["id"], each["severity"]) for each in ours}
-    assert blaming <= {("uses-missing-name", "info")}
+    blaming = [(e["id"], e["severity"], e["packages"]) for e in report["findings"] if e["packages"]]
+    serious = [each for each in blaming if each[:2] != ("uses-missing-name", "info")]
+    assert serious in ([], [("missing-name", "warning", ["flax"])])  # Its NNX, with JAX 0.12.2.
     done = {"run a jitted function on the CPU", "save and load with tensorstore", "use optax"}
     assert done | {"import transformers"} < set(report["passed"])
 
